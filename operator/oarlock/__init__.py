@@ -1,0 +1,1 @@
+"""Oarlock: a Kubernetes operator for distributed training."""

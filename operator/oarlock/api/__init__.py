@@ -1,0 +1,1 @@
+"""The TrainingJob API: the one source of the CRD, its rules and the reference page."""
