@@ -1,0 +1,94 @@
+"""`spec.checkpoint`: the volume, and when to save and what to keep on it."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from oarlock.api.base import ApiModel, ObjectName, Quantity, Rule, immutable
+
+SubPath = Annotated[str, Field(min_length=1, max_length=512)]
+
+_ONE_VOLUME = "a job keeps one volume for life"
+_SUB_PATH_STAYS_INSIDE = Rule(
+    "!has(self.subPath) || !(self.subPath.startsWith('/') || self.subPath.matches('(^|/)[.][.](/|$)'))",
+    "subPath must be a relative path without '..'",
+    ".subPath",
+)
+
+
+class Volume(ApiModel):
+    """The checkpoint volume, mounted at /checkpoints. Give size for a claim of the job's own, or existingClaim."""
+
+    size: Quantity | None = None
+    """Size of the claim `<job>-checkpoints`, such as 500Gi. Raising it grows the claim."""
+    max_size: Quantity | None = None
+    """The claim grows towards this size before it fills, if its storage class allows expansion."""
+    storage_class_name: ObjectName | None = None
+    """Storage class of the claim. The cluster's default class if left out."""
+    access_mode: Literal["ReadWriteMany", "ReadWriteOnce"] | None = None
+    """Access mode of the claim. ReadWriteMany for several nodes and ReadWriteOnce for one, if left out."""
+    retention: Literal["Retain", "Delete"] | None = None
+    """Retain, the default, keeps the claim when the job is deleted. Delete removes it with the job."""
+    existing_claim: ObjectName | None = None
+    """A claim of your own to use. It is never resized or deleted."""
+    sub_path: SubPath | None = None
+    """The job's folder inside existingClaim."""
+
+    rules = (
+        Rule("has(self.size) != has(self.existingClaim)", "set exactly one of size and existingClaim"),
+        Rule(
+            "!has(self.existingClaim) || "
+            "!(has(self.maxSize) || has(self.storageClassName) || has(self.accessMode) || has(self.retention))",
+            "maxSize, storageClassName, accessMode and retention do not apply to an existingClaim",
+            ".existingClaim",
+        ),
+        Rule("!has(self.subPath) || has(self.existingClaim)", "subPath needs existingClaim", ".subPath"),
+        _SUB_PATH_STAYS_INSIDE,
+        Rule("!has(self.size) || quantity(self.size).isGreaterThan(quantity('0'))", "size must be above 0", ".size"),
+        Rule(
+            "!has(self.maxSize) || !has(self.size) || !quantity(self.maxSize).isLessThan(quantity(self.size))",
+            "maxSize must be at least size",
+            ".maxSize",
+        ),
+        immutable("existingClaim", _ONE_VOLUME),
+        immutable("subPath", _ONE_VOLUME),
+        immutable("storageClassName", _ONE_VOLUME),
+        immutable("accessMode", _ONE_VOLUME),
+    )
+
+
+class StartFrom(ApiModel):
+    """Another job's checkpoint to start from, as long as this job has none of its own. Built-in trainer only."""
+
+    claim_name: ObjectName
+    """The other job's claim. It is mounted read-only."""
+    sub_path: SubPath | None = None
+    """The other job's folder inside the claim."""
+    step: Literal["Latest", "Best"] | int = "Latest"
+    """Latest, Best (by evaluation loss) or a step number."""
+    restore: Literal["Weights", "All"] = "Weights"
+    """Weights starts a new run at step 0. All also takes the optimizer, step, random state and data position."""
+
+    rules = (
+        _SUB_PATH_STAYS_INSIDE,
+        Rule(
+            "type(self.step) == int ? self.step > 0 : (self.step == 'Latest' || self.step == 'Best')",
+            "step must be Latest, Best or a step number",
+            ".step",
+        ),
+    )
+
+
+class Checkpoint(ApiModel):
+    """Where checkpoints go. All but volume is for the built-in trainer."""
+
+    volume: Volume
+    every_steps: Annotated[int, Field(ge=1)] | None = None
+    """Save at every multiple of this step count."""
+    every_seconds: Annotated[int, Field(ge=1)] | None = None
+    """Save this long after the last save. With neither interval set, it follows the save cost and failure rate."""
+    keep_last: Annotated[int, Field(ge=1)] = 2
+    """How many of the newest checkpoints to keep."""
+    keep_best: Annotated[int, Field(ge=0)] = 0
+    """How many checkpoints with the lowest evaluation loss to keep besides."""
+    start_from: StartFrom | None = None

@@ -1,0 +1,48 @@
+"""The files through which an attempt's workers and their agent talk. Names and fields may only be added."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+from pathlib import Path
+from typing import Any
+
+RUN_DIR_VARIABLE = "OARLOCK_RUN_DIR"
+
+# Written by the agent.
+STOP = "stop"
+JOB = "job.json"
+
+# Written by workers, as `<kind>-<rank>.json`.
+PROGRESS = "progress"
+ACTIVITY = "activity"
+CHECKPOINT = "checkpoint"
+FAILURE = "failure"
+LISTENING = "listening"
+EVENTS = "events"
+WORKER = "worker"
+
+MAX_FILE_BYTES = 64 * 1024
+
+
+def write(folder: Path, kind: str, rank: int, content: dict[str, Any]) -> None:
+    """Replace a file in one step, so that its reader never sees half of it."""
+    draft = folder / f".{kind}-{os.getpid()}-{threading.get_ident()}"
+    draft.write_text(json.dumps(content), encoding="utf-8")
+    draft.replace(folder / f"{kind}-{rank}.json")
+
+
+def read_all(folder: Path) -> dict[str, dict[int, dict[str, Any]]]:
+    """Every worker file, by kind and rank. What is not a small JSON object is passed over."""
+    found: dict[str, dict[int, dict[str, Any]]] = {}
+    for path in folder.glob("[a-z]*-*.json"):
+        kind, _, rank = path.stem.rpartition("-")
+        try:
+            with path.open("rb") as file:
+                content = json.loads(file.read(MAX_FILE_BYTES))
+            if isinstance(content, dict):
+                found.setdefault(kind, {})[int(rank)] = content
+        except (OSError, ValueError, RecursionError):
+            continue
+    return found
