@@ -22,6 +22,8 @@ FAILURE = "failure"
 LISTENING = "listening"
 EVENTS = "events"
 WORKER = "worker"
+# The command itself, where it starts no workers through torchrun.
+LAUNCHER = "launcher"
 
 MAX_FILE_BYTES = 64 * 1024
 

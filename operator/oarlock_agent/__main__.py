@@ -1,0 +1,7 @@
+"""`python3 -m oarlock_agent`"""
+
+import sys
+
+from oarlock_agent.supervisor import main
+
+sys.exit(main())

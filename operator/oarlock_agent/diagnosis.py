@@ -1,0 +1,69 @@
+"""Reads what a dead or hung process left behind, and says what happened to it."""
+
+from __future__ import annotations
+
+import re
+import signal
+from dataclasses import dataclass
+
+from oarlock_agent.protocol import MAX_MESSAGE_CHARS, RankStack, WorkerFailure
+
+_GPU_MEMORY = re.compile(r"OutOfMemoryError|(CUDA|HIP)( error:)? out of memory|CUBLAS_STATUS_ALLOC_FAILED")
+_HOST_MEMORY = re.compile(r"^MemoryError|DefaultCPUAllocator: (can't allocate|not enough) memory|std::bad_alloc", re.M)
+_COMMUNICATION = re.compile(
+    r"Dist(Network|Store|Backend)Error|Rendezvous\w*Error|gloo/transport|Gloo connectFullMesh|Connection closed by peer"
+    r"|ncclRemoteError|ncclSystemError|NCCL communicator was aborted|Watchdog caught collective"
+    r"|RuntimeError: .*(Connection reset by peer|Broken pipe)"
+)
+_COLLECTIVE = re.compile(r"/torch/distributed/|/deepspeed/comm/|in _engine_run_backward|/torch/cuda/.* in synchronize")
+_LINES_KEPT = 20
+
+
+@dataclass(frozen=True)
+class Death:
+    """What is known of one process that failed."""
+
+    rank: int | None
+    exit_code: int | None
+    output: str
+    time: float
+    declared_reason: str | None = None
+    """What the process itself said through the client."""
+
+
+def last_lines(text: str) -> str:
+    return "\n".join(text.rstrip().splitlines()[-_LINES_KEPT:])[-MAX_MESSAGE_CHARS:]
+
+
+def diagnose(death: Death, oom_killed: bool) -> WorkerFailure:
+    output = last_lines(death.output)
+    # Only the last error counts: the lines above it may be about errors that were survived.
+    last_error = output.rpartition("Traceback (most recent call last)")[2]
+    reason, secondary = "WorkerCrashed", False
+    if death.declared_reason:
+        reason, output = death.declared_reason, death.output
+    elif death.exit_code == 128 + signal.SIGKILL:
+        reason = "HostOutOfMemory" if oom_killed else reason
+        output = "killed by the kernel: out of memory" if oom_killed else "killed by SIGKILL"
+    elif _GPU_MEMORY.search(last_error):
+        reason = "GPUOutOfMemory"
+    elif _HOST_MEMORY.search(last_error) or (oom_killed and "killed by signal" in last_error):
+        reason = "HostOutOfMemory"
+    elif death.exit_code == 128 + signal.SIGTERM:
+        output, secondary = "ended by SIGTERM", True  # how torchrun ends the siblings of a failed worker
+    else:
+        secondary = death.exit_code in (1, 128 + signal.SIGABRT) and bool(_COMMUNICATION.search(last_error))
+    return WorkerFailure(reason, output, death.rank, death.exit_code, secondary)
+
+
+def first_failure(deaths: list[Death], oom_killed: bool) -> tuple[WorkerFailure, float] | None:
+    """The failure that best explains the others, and its time."""
+    found = [(diagnose(death, oom_killed), death.time) for death in deaths]
+    return min(found, key=lambda f: (f[0].secondary, f[0].reason == "WorkerCrashed", f[1]), default=None)
+
+
+def read_stack(rank: int, dump: str, frozen: bool) -> RankStack:
+    """faulthandler prints the main thread last, and each thread's innermost frame first."""
+    frames = [line.strip() for line in dump.rstrip().rpartition("\n\n")[2].splitlines()[1:]]
+    waiting = bool(frames) and bool(_COLLECTIVE.search(frames[0]))
+    return RankStack(rank, frozen, waiting, "\n".join(frames[:5])[:800])

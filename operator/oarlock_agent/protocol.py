@@ -1,0 +1,177 @@
+"""What the operator and an agent say to each other.
+
+A job keeps its agent while the operator is upgraded, so this only grows: a new field has a default,
+and each side passes over fields that it does not know.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+VERSION = 1
+REPORT_PATH = "/report"
+MAX_REPORT_BYTES = 256 * 1024
+MAX_MESSAGE_CHARS = 2000
+
+EXIT_COMPLETE = 0
+EXIT_FAILED = 1
+EXIT_TERMINATED = 143
+
+
+class Action(str, Enum):
+    """In the order in which one attempt can meet them."""
+
+    RUN = "Run"
+    SAVE = "Save"
+    DUMP = "Dump"
+    KILL = "Kill"
+    EXIT = "Exit"
+
+
+def sequence_of(attempt: int, action: Action) -> int:
+    """Orders sort by attempt and then by action, so the operator needs no counter of its own."""
+    return attempt * 100 + list(Action).index(action) * 10
+
+
+@dataclass(frozen=True)
+class Order:
+    """The whole state that the operator wants of one agent."""
+
+    job_uid: str
+    sequence: int
+    attempt: int
+    action: Action
+    command: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    job_file: dict[str, Any] | None = None
+    progress_pattern: str | None = None
+    exit_code: int = EXIT_FAILED
+    version: int = VERSION
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self), separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str) -> Order:
+        """Raises ValueError, with the reason, for anything but a well-formed order."""
+        try:
+            content = json.loads(text)
+            known = {f.name: content[f.name] for f in dataclasses.fields(cls) if f.name in content}
+            order = cls(**{**known, "action": Action(known["action"])})
+        except (KeyError, TypeError, RecursionError) as error:
+            raise ValueError(f"not an order: {error!r}") from error
+        well_formed = {
+            "sequence": type(order.sequence) is int,
+            "attempt": type(order.attempt) is int,
+            "exit_code": type(order.exit_code) is int and 0 <= order.exit_code < 256,
+            "command": isinstance(order.command, list)
+            and all(isinstance(word, str) for word in order.command)
+            and (bool(order.command) or order.action is not Action.RUN),
+            "env": isinstance(order.env, dict) and all(isinstance(value, str) for value in order.env.values()),
+            "job_file": order.job_file is None or isinstance(order.job_file, dict),
+            "progress_pattern": order.progress_pattern is None or isinstance(order.progress_pattern, str),
+        }
+        wrong = [name for name, right in well_formed.items() if not right]
+        if wrong:
+            raise ValueError(f"malformed {', '.join(wrong)}")
+        return order
+
+
+class State(str, Enum):
+    IDLE = "Idle"  # nothing of any attempt is alive in this pod
+    RUNNING = "Running"
+    STOPPING = "Stopping"
+    BROKEN = "Broken"  # a process outlived SIGKILL
+
+
+class Outcome(str, Enum):
+    FINISHED = "Finished"
+    STOPPED = "Stopped"
+    FAILED = "Failed"
+
+
+@dataclass(frozen=True)
+class WorkerFailure:
+    reason: str
+    message: str
+    rank: int | None = None
+    exit_code: int | None = None
+    secondary: bool = False
+    """It looks like the echo of a fault elsewhere, such as "connection reset"."""
+    seconds_ago: float = 0.0
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: int
+    total_steps: int | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CheckpointNews:
+    step: int | None = None
+    best_step: int | None = None
+    size_bytes: int | None = None
+    seconds_ago: float | None = None
+    error: str | None = None
+    failures: int = 0
+    needed_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class VolumeUse:
+    used_bytes: int
+    capacity_bytes: int
+
+
+@dataclass(frozen=True)
+class WorkerEvent:
+    id: str
+    reason: str
+    message: str
+    warning: bool = True
+
+
+@dataclass(frozen=True)
+class RankStack:
+    """Where one rank stood when the job hung."""
+
+    rank: int
+    frozen: bool = False
+    """Stopped by a signal or a debugger."""
+    waiting: bool = False
+    """Inside a collective, and so waiting for another rank."""
+    top: str = ""
+
+
+@dataclass(frozen=True)
+class Report:
+    """All that an agent knows. Everything from `outcome` on is about `attempt`."""
+
+    pod_uid: str
+    state: State = State.IDLE
+    sequence: int = 0
+    """Of the newest order carried out."""
+    revision: int = 0
+    """Grows with every change that should not wait for the end of a long poll."""
+    terminating: bool = False
+    attempt: int = 0
+    outcome: Outcome | None = None
+    failure: WorkerFailure | None = None
+    progress: Progress | None = None
+    activity: str = ""
+    quiet_seconds: float = 0.0
+    """Since the launch, or the last step or heartbeat."""
+    checkpoint: CheckpointNews | None = None
+    volume: VolumeUse | None = None
+    events: list[WorkerEvent] = field(default_factory=list)
+    stacks: list[RankStack] = field(default_factory=list)
+    version: int = VERSION
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self), separators=(",", ":"))

@@ -1,0 +1,73 @@
+"""Runs as `sitecustomize` in the job's Python processes: finds the client, dumps stacks and records exceptions.
+
+It imports nothing of ours, because the image may hold another version of this package.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import faulthandler
+import importlib.machinery
+import importlib.util
+import os
+import signal
+import sys
+import time
+from types import TracebackType
+
+# Ignored by default, so it is safe to send to any process.
+DUMP_SIGNAL = signal.SIGURG
+
+
+def _watch(folder: str, role: str) -> None:
+    """Note the moment that this process starts to die: its peers feel that seconds before it has exited."""
+    pid = os.getpid()
+    rank = os.environ.get("RANK", "0")
+    ending: dict[str, object] = {}
+
+    def record() -> None:
+        import json
+
+        if os.getpid() == pid:
+            ending.setdefault("time", time.time())
+            draft = os.path.join(folder, f".ending-{pid}")
+            with contextlib.suppress(OSError):
+                with open(draft, "w", encoding="utf-8") as file:
+                    json.dump(ending, file)
+                os.replace(draft, os.path.join(folder, f"{role}-ending-{rank}.json"))
+
+    def on_exception(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        import traceback
+
+        sys.__excepthook__(kind, error, trace)
+        ending["traceback"] = "".join(traceback.format_exception(kind, error, trace))[-4000:]
+        record()
+
+    sys.excepthook = on_exception
+    atexit.register(record)
+    stacks = os.open(os.path.join(folder, f"{role}-stack-{rank}.txt"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+    faulthandler.register(DUMP_SIGNAL, file=stacks)
+    os.register_at_fork(after_in_child=lambda: faulthandler.register(DUMP_SIGNAL, file=2))
+
+
+def _run_the_images_own(here: str) -> None:
+    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", [path for path in sys.path if path != here])
+    if spec and spec.loader:
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
+def _install() -> None:
+    here = os.path.dirname(__file__)
+    sys.path.append(os.path.join(here, "lib"))
+    role, _, watcher = os.environ.get("OARLOCK_WATCHER", "").partition(":")
+    with contextlib.suppress(OSError):
+        if watcher == str(os.getppid()):
+            _watch(os.environ["OARLOCK_RUN_DIR"], role)
+        else:
+            faulthandler.register(DUMP_SIGNAL, file=2)
+    _run_the_images_own(here)
+
+
+if __name__ == "sitecustomize":
+    _install()

@@ -1,0 +1,41 @@
+"""What an agent is told when its pod starts, and its one way to speak in the pod's log."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Settings:
+    job_uid: str
+    pod_uid: str
+    pod_name: str
+    address: str
+    port: int
+    order_file: Path
+    state_dir: Path
+    grace_seconds: float
+    checkpoint_dir: Path | None
+
+    @classmethod
+    def from_environment(cls) -> Settings:
+        checkpoint_dir = os.environ.get("OARLOCK_CHECKPOINT_DIR")
+        return cls(
+            job_uid=os.environ["OARLOCK_JOB_UID"],
+            pod_uid=os.environ["OARLOCK_POD_UID"],
+            pod_name=os.environ["OARLOCK_POD_NAME"],
+            address=os.environ["OARLOCK_POD_IP"],
+            port=int(os.environ["OARLOCK_AGENT_PORT"]),
+            order_file=Path(os.environ["OARLOCK_ORDER_FILE"]),
+            state_dir=Path(os.environ["OARLOCK_STATE_DIR"]),
+            grace_seconds=float(os.environ["OARLOCK_GRACE_SECONDS"]),
+            checkpoint_dir=Path(checkpoint_dir) if checkpoint_dir else None,
+        )
+
+
+def say(message: str) -> None:
+    with contextlib.suppress(OSError):
+        os.write(2, f"[oarlock] {message}\n".encode(errors="replace"))

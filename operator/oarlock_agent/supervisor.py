@@ -1,0 +1,145 @@
+"""The agent's main loop: obey the newest order, watch the attempt, and save first when the pod is told to go."""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import time
+
+from oarlock_agent import launch, processes, server
+from oarlock_agent.attempt import Attempt
+from oarlock_agent.protocol import EXIT_TERMINATED, Action, Order, Report, State
+from oarlock_agent.settings import Settings, say
+
+_ORDER_POLL_SECONDS = 0.05
+_WORKER_POLL_SECONDS = 0.25
+_LAST_REPORT_SECONDS = 3.0
+
+
+class Supervisor:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._site = launch.prepare_site(settings.state_dir)
+        self._board = server.Board(Report(settings.pod_uid))
+        self._order_text = b""
+        self._order: Order | None = None
+        self._done_sequence = 0
+        self._newest_attempt = 0
+        self._attempt: Attempt | None = None
+        self._terminated_at: float | None = None
+        self._announced_termination = False
+
+    def run(self) -> int:
+        alarm = self._listen_for_signals()
+        processes.adopt_orphans()
+        server.serve(self._board, self._settings.address, self._settings.port)
+        say("waiting for the rest of the group")
+        observed_at = 0.0
+        while True:
+            signalled = bool(select.select([alarm], [], [], _ORDER_POLL_SECONDS)[0] and os.read(alarm, 4096))
+            ordered = self._read_order()
+            stopping = self._attempt is not None and self._attempt.state is State.STOPPING
+            if signalled or ordered or stopping or time.monotonic() > observed_at + _WORKER_POLL_SECONDS:
+                observed_at = time.monotonic()
+                exit_code = self._step()
+                if exit_code is not None:
+                    return exit_code
+
+    def _listen_for_signals(self) -> int:
+        def terminate(*_: object) -> None:
+            self._terminated_at = self._terminated_at or time.monotonic()
+
+        reader, writer = os.pipe()
+        os.set_blocking(writer, False)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        signal.signal(signal.SIGTERM, terminate)
+        signal.signal(signal.SIGINT, terminate)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        return reader
+
+    def _read_order(self) -> bool:
+        try:
+            text = self._settings.order_file.read_bytes()
+        except OSError:
+            return False
+        if text == self._order_text or not text:
+            return False
+        self._order_text = text
+        try:
+            order = Order.from_json(text.decode())
+        except ValueError as error:
+            say(f"ignoring an order: {error}")
+            return False
+        if order.job_uid != self._settings.job_uid or order.sequence <= (self._order.sequence if self._order else 0):
+            return False
+        self._order = order
+        return True
+
+    def _step(self) -> int | None:
+        """Returns the agent's exit code when it is time to go."""
+        if self._terminated_at is not None:
+            self._save_and_leave(self._terminated_at)
+        self._observe()
+        order = self._order
+        if order is not None and order.sequence > self._done_sequence and self._carry_out(order):
+            self._done_sequence = order.sequence
+            self._observe()
+        self._publish()
+
+        if self._attempt is not None and self._attempt.state not in (State.IDLE, State.BROKEN):
+            return None
+        if order is not None and order.action is Action.EXIT:
+            say("the job has ended")
+            return order.exit_code
+        if self._announced_termination:
+            if self._attempt is not None:
+                # The operator must learn that the save has ended, or it would wait out the grace period.
+                self._board.wait_until_delivered(_LAST_REPORT_SECONDS)
+            return EXIT_TERMINATED
+        return None
+
+    def _save_and_leave(self, terminated_at: float) -> None:
+        if not self._announced_termination:
+            self._announced_termination = True
+            say("Kubernetes is ending this pod")
+            if self._attempt is not None:
+                self._attempt.request_save()
+        if self._attempt is not None and time.monotonic() > terminated_at + self._settings.grace_seconds:
+            self._attempt.end()
+
+    def _carry_out(self, order: Order) -> bool:
+        """False if the order has to wait."""
+        current = self._attempt
+        if current is not None and current.number < order.attempt and current.state is not State.IDLE:
+            current.end()
+            return False
+        if order.action is Action.RUN:
+            if order.attempt > self._newest_attempt and self._terminated_at is None:
+                if current is not None:
+                    current.discard()
+                self._attempt = Attempt(order, self._settings, self._site)
+        elif current is not None and current.number == order.attempt and current.state is not State.IDLE:
+            if order.action is Action.SAVE:
+                say("the operator asks to save and stop")
+                current.request_save()
+            elif order.action is Action.DUMP:
+                current.dump_stacks()
+            else:
+                current.end()
+        self._newest_attempt = max(self._newest_attempt, order.attempt)
+        return True
+
+    def _observe(self) -> None:
+        if self._attempt is None:
+            processes.reap()
+        else:
+            self._attempt.observe()
+
+    def _publish(self) -> None:
+        report = Report(self._settings.pod_uid, sequence=self._done_sequence, terminating=self._announced_termination)
+        self._board.publish(report if self._attempt is None else self._attempt.describe(report))
+
+
+def main() -> int:
+    return Supervisor(Settings.from_environment()).run()

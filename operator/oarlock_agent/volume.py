@@ -1,0 +1,60 @@
+"""Everything that the agent does on the checkpoint volume. A thread does it, since a network volume can hang."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from pathlib import Path
+
+from oarlock_agent.output import Tail
+from oarlock_agent.protocol import VolumeUse
+
+_INTERVAL_SECONDS = 2.0
+
+
+class VolumeKeeper:
+    """Measures the volume, and copies one attempt's log and stack dumps to it while the pod still lives."""
+
+    def __init__(self, root: Path, pod_name: str, attempt: int, log: Tail, run_dir: Path) -> None:
+        self.use: VolumeUse | None = None
+        self._root, self._pod_name, self._log, self._run_dir = root, pod_name, log, run_dir
+        self._folder = root / "attempts" / str(attempt)
+        self._copied_bytes = 0
+        self._ending = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def finish(self, wait_seconds: float) -> None:
+        self._ending.set()
+        self._thread.join(wait_seconds)
+
+    def _run(self) -> None:
+        while True:
+            ending = self._ending.wait(_INTERVAL_SECONDS)
+            for task in (self._measure, self._copy_log, self._copy_stacks):
+                with contextlib.suppress(OSError):
+                    task()
+            if ending:
+                return
+
+    def _measure(self) -> None:
+        stats = os.statvfs(self._root)
+        self.use = VolumeUse((stats.f_blocks - stats.f_bavail) * stats.f_frsize, stats.f_blocks * stats.f_frsize)
+
+    def _copy_log(self) -> None:
+        total_bytes = self._log.total_bytes
+        if total_bytes != self._copied_bytes:
+            self._write(f"{self._pod_name}.log", self._log.text())
+            self._copied_bytes = total_bytes
+
+    def _copy_stacks(self) -> None:
+        for dump in self._run_dir.glob("*-stack-*.txt"):
+            if dump.stat().st_size:
+                self._write(f"{self._pod_name}.{dump.name}", dump.read_text(errors="replace"))
+
+    def _write(self, name: str, text: str) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        draft = self._folder / f".{name}"
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(self._folder / name)

@@ -1,0 +1,62 @@
+"""Stands between torchrun and each worker, as PYTHON_EXEC, to record how the worker really ended.
+
+torchrun exits 1 whatever its worker's code was, and leaves no record after a SIGKILL.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+from oarlock_agent import rundir
+from oarlock_agent.output import Tail, pump
+
+_TAIL_BYTES = 8192
+
+
+def _launchers_python() -> str:
+    """The interpreter that torchrun would have used: its own, which need not be the agent's."""
+    with contextlib.suppress(OSError):
+        name = os.fsdecode(Path(f"/proc/{os.getppid()}/cmdline").read_bytes().partition(b"\0")[0])
+        if "python" in os.path.basename(name):
+            return shutil.which(name) or sys.executable
+    return sys.executable
+
+
+def main(site_dir: str) -> int:
+    folder = Path(os.environ[rundir.RUN_DIR_VARIABLE])
+    rank = int(os.environ.get("RANK", "0"))
+    env = dict(os.environ, OARLOCK_WATCHER=f"worker:{os.getpid()}")
+    del env["PYTHON_EXEC"]
+    # A command such as `PYTHONPATH=/app torchrun ...` has dropped the agent's entry.
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, dict.fromkeys([site_dir, *env.get("PYTHONPATH", "").split(":")])))
+    # torchrun signals the whole process group, so the worker hears these too. This process must outlive it.
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+        signal.signal(number, lambda *_: None)
+
+    python = env.get("OARLOCK_PYTHON_EXEC") or _launchers_python()
+    child = subprocess.Popen([python, *sys.argv[1:]], env=env, stderr=subprocess.PIPE)
+    assert child.stderr is not None
+    rundir.write(folder, rundir.WORKER, rank, {"pid": child.pid})
+    tail = Tail(_TAIL_BYTES)
+    copier = threading.Thread(target=pump, args=(child.stderr.fileno(), 2, [tail.add]), daemon=True)
+    copier.start()
+
+    code = child.wait()
+    ended_at = time.time()
+    code = 128 - code if code < 0 else code
+    copier.join(0.2)  # the worker's own children may hold the pipe open
+    rundir.write(
+        folder, rundir.WORKER, rank, {"pid": child.pid, "exitCode": code, "tail": tail.text(), "time": ended_at}
+    )
+    with contextlib.suppress(OSError):
+        os.kill(int(os.environ["OARLOCK_AGENT_PID"]), signal.SIGCHLD)
+    # During a stop, torchrun must not answer one worker's exit by killing another that is still saving.
+    return 0 if (folder / rundir.STOP).exists() else code
