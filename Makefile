@@ -1,0 +1,85 @@
+# Each target installs what it needs. docs/development.md explains them.
+
+PYTHON ?= python3
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
+TAG ?= $(VERSION)
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --disable-pip-version-check
+SANDBOX := $(BIN)/python -m tests.sandbox
+IMAGE_PREFIX := $(if $(REGISTRY),$(REGISTRY:/=)/)oarlock
+
+# The first that works: a docker client may have no engine behind it.
+BUILDER ?= $(shell for tool in docker podman buildah; do $$tool info >/dev/null 2>&1 && echo $$tool && break; done)
+
+export PYTHONPATH := $(CURDIR)/operator:$(CURDIR)/trainer_image
+
+.DEFAULT_GOAL := help
+.NOTPARALLEL:
+.PHONY: help demo test test-slow lint generate lock up down images push venv venv-trainer
+
+help: ## List these targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "  make %-10s %s\n", $$1, $$2}'
+
+demo: venv ## Train on a local cluster, kill a worker, and watch the job recover (needs root)
+	@$(BIN)/python -m tests.demo
+
+test: venv-trainer ## Run the unit, trainer and short cluster suites
+	$(BIN)/python -m pytest -m "not slow" $(ARGS)
+
+test-slow: venv-trainer ## Run the long suites
+	$(BIN)/python -m pytest -m slow $(ARGS)
+
+lint: venv-trainer ## Check style, types, layers, the chart and the generated files
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	helm=$$($(SANDBOX) helm-path) && "$$helm" lint --strict charts/oarlock
+	$(BIN)/python -m oarlock.api.generate --check
+
+generate: venv ## Write the CRD and the reference page from the API's models
+	$(BIN)/python -m oarlock.api.generate
+
+lock: venv-trainer ## Bring requirements/ in line with pyproject.toml; UPGRADE=1 also moves to newer versions
+	$(BIN)/python requirements/lock.py --print > .venv/wanted.txt
+	$(PIP) $(if $(UPGRADE),--upgrade --upgrade-strategy eager) -r .venv/wanted.txt
+	$(BIN)/python requirements/lock.py
+
+up: venv ## Start the local cluster with the operator, or update it after a change (needs root)
+	@$(SANDBOX) up
+
+down: ## Stop the local cluster
+	@if [ -x $(BIN)/python ]; then $(SANDBOX) down; fi
+
+images: ## Build both images; takes REGISTRY, TAG, OPERATOR_BASE_IMAGE and TRAINER_BASE_IMAGE
+	$(if $(BUILDER),,$(error building images needs a working docker, podman or buildah))
+	$(BUILDER) build --file operator/Dockerfile --tag $(IMAGE_PREFIX)/operator:$(TAG) \
+	  $(OPERATOR_BASE_IMAGE:%=--build-arg BASE_IMAGE=%) $(BUILD_ARGS) .
+	$(BUILDER) build --file trainer_image/Dockerfile --tag $(IMAGE_PREFIX)/trainer:$(TAG) \
+	  $(TRAINER_BASE_IMAGE:%=--build-arg BASE_IMAGE=%) $(BUILD_ARGS) .
+
+push: $(if $(REGISTRY),images) ## Build both images and push them to REGISTRY
+	$(if $(REGISTRY),,$(error name the registry, as in: make push REGISTRY=registry.example.com/team))
+	$(BUILDER) push $(IMAGE_PREFIX)/operator:$(TAG)
+	$(BUILDER) push $(IMAGE_PREFIX)/trainer:$(TAG)
+	@echo "Install with: helm install oarlock charts/oarlock --namespace oarlock-system --create-namespace" \
+	  "--set imageRegistry=$(REGISTRY:/=) --set-string image.tag=$(TAG),trainerImage.tag=$(TAG)"
+
+# .venv keeps a copy of each file that it was installed from, so pip runs only when one has changed.
+define install
+@cmp -s $(1) .venv/$(notdir $(1)) || { echo "==> Installing $(1) into .venv" && $(PIP) $(2) && cp $(1) .venv/; }
+endef
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
+	  || { echo "Oarlock needs Python 3.11 or newer: name one, as in make PYTHON=python3.12"; exit 1; }
+	$(PYTHON) -m venv .venv
+
+# A linked .venv is another checkout's, and must go on pointing at that one's code.
+venv: $(BIN)/pip
+	$(call install,requirements/operator.txt,--no-deps -r requirements/operator.txt)
+	$(call install,requirements/dev.txt,--no-deps -r requirements/dev.txt)
+	$(if $(shell readlink .venv),,$(call install,pyproject.toml,--no-deps --editable .))
+
+venv-trainer: venv
+	$(call install,requirements/trainer.txt,-r requirements/trainer.txt)

@@ -1,0 +1,235 @@
+"""What tests and the demo use to talk to the sandbox: one namespace of it, with plain dicts in and out."""
+
+import json
+import subprocess
+import time
+from contextlib import suppress
+
+import requests
+
+from tests.sandbox import chart, control, tools
+from tests.sandbox.layout import NODES, OPERATOR_NAMESPACE, RELEASE
+
+_COLLECTIONS = {}  # from each name of a resource type to its path
+
+
+class ClusterError(Exception):
+    """kubectl, helm or the API server said no; the message is theirs."""
+
+
+class WaitTimeout(AssertionError):
+    pass
+
+
+class Cluster:
+    """Safe to use from several threads. A `kind` is anything that kubectl takes: pod, pods, pvc, tj, TrainingJob."""
+
+    nodes = NODES
+
+    def __init__(self, state, images, namespace, exclusive=False):
+        self.state = state
+        self.images = images
+        self.trainer_image = images["trainer"]
+        self.operator_image = images["operator"]
+        self.namespace = namespace
+        self.environment = tools.environment() | {"KUBECONFIG": str(state.kubeconfig)}
+        self.server = json.loads(state.kubeconfig.read_text())["clusters"][0]["cluster"]["server"]
+        self._exclusive = exclusive
+        self.chart_changed = False
+
+    def in_namespace(self, namespace):
+        return Cluster(self.state, self.images, namespace, self._exclusive)
+
+    # Changes go through the user's own tools.
+
+    def _run(self, *command, input=None, timeout=300):
+        result = subprocess.run(
+            command,
+            input=input or "",
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env=self.environment,
+            timeout=timeout,
+        )
+        if result.returncode:
+            raise ClusterError(result.stderr.strip() or result.stdout.strip() or f"exit code {result.returncode}")
+        return result.stdout
+
+    def kubectl(self, *arguments, **options):
+        cache = self.state.run / "kubectl"
+        return self._run("kubectl", f"--cache-dir={cache}", f"--namespace={self.namespace}", *arguments, **options)
+
+    def helm(self, *arguments):
+        return self._run("helm", *arguments)
+
+    def upgrade_chart(self, *arguments):
+        """`helm upgrade` with the sandbox's values and these arguments; with none, it puts the release back."""
+        self._require_exclusive()
+        self.chart_changed = True
+        self.helm(*chart.install_arguments(self.images), "--wait", *arguments)
+
+    def apply(self, *objects, dry_run=False):
+        """Returns the stored object, or a list of them if given several."""
+        manifest = "\n".join(map(json.dumps, objects))
+        options = ["--dry-run=server"] if dry_run else []
+        stored = json.loads(self.kubectl("apply", "--filename=-", "--output=json", *options, input=manifest))
+        return stored["items"] if len(objects) > 1 else stored
+
+    def patch(self, kind, name, patch, *options, type="merge"):
+        command = ("patch", kind, name, f"--type={type}", f"--patch={json.dumps(patch)}", "--output=json")
+        return json.loads(self.kubectl(*command, *options))
+
+    def delete(self, kind, name, *options, wait=False):
+        self.kubectl("delete", kind, name, "--ignore-not-found", f"--wait={str(wait).lower()}", *options)
+
+    def exec(self, pod, *command, container=None, input=None):
+        options = [f"--container={container}"] if container else []
+        return self.kubectl("exec", pod, *options, *(["--stdin"] if input else []), "--", *command, input=input)
+
+    def logs(self, pod, container=None, tail=-1):
+        return self.kubectl("logs", pod, f"--tail={tail}", f"--container={container}" if container else "--all-containers")
+
+    # Reads are polled, so they skip the cost of starting kubectl.
+
+    def request(self, method, path, **options):
+        """A raw call as the administrator. Returns the response, whatever its status."""
+        with requests.Session() as session:
+            session.trust_env = False
+            pki = self.state.pki
+            credentials = {"verify": str(pki / "ca.crt"), "cert": (str(pki / "admin.crt"), str(pki / "admin.key"))}
+            try:
+                return session.request(method, self.server + path, timeout=60, **credentials, **options)
+            except requests.RequestException as error:
+                raise ClusterError(f"the API server does not answer: {error}") from None
+
+    def _read(self, path, **query):
+        response = self.request("GET", path, params=query)
+        if not response.ok:
+            raise ClusterError(f"GET {path}: {response.status_code} {response.text}")
+        return response
+
+    def _collection(self, kind):
+        if kind.lower() not in _COLLECTIONS:
+            self._discover()
+        if kind.lower() not in _COLLECTIONS:
+            raise ClusterError(f"the server has no resource type {kind!r}")
+        return _COLLECTIONS[kind.lower()].format(namespace=self.namespace)
+
+    def _discover(self):
+        groups = [f"/apis/{group['preferredVersion']['groupVersion']}" for group in self._read("/apis").json()["groups"]]
+        for prefix in ("/api/v1", *groups):
+            for resource in self._read(prefix).json()["resources"]:
+                if "/" not in resource["name"]:
+                    scope = "/namespaces/{namespace}" if resource["namespaced"] else ""
+                    for alias in (resource["name"], resource["kind"].lower(), *resource.get("shortNames", [])):
+                        _COLLECTIONS.setdefault(alias, f"{prefix}{scope}/{resource['name']}")
+
+    def get(self, kind, name):
+        """The object, or None if there is none."""
+        response = self.request("GET", f"{self._collection(kind)}/{name}")
+        if response.status_code == 404:
+            return None
+        if not response.ok:
+            raise ClusterError(f"{kind} {name}: {response.status_code} {response.text}")
+        return response.json()
+
+    def status(self, name, kind="trainingjob"):
+        """The object's status; empty until there is one."""
+        return (self.get(kind, name) or {}).get("status", {})
+
+    def list(self, kind, selector=""):
+        return self._read(self._collection(kind), labelSelector=selector).json()["items"]
+
+    def pods(self, job):
+        """A job's pods, by index, terminating ones included."""
+        pods = self.list("pods", f"oarlock.dev/job={job}")
+        return sorted(pods, key=lambda pod: int(pod["metadata"]["labels"].get("oarlock.dev/index", 0)))
+
+    def events(self, name=None):
+        """Oldest first; those about one object if it is named."""
+        events = [event for event in self.list("events") if name in (None, event["involvedObject"].get("name"))]
+        return sorted(events, key=lambda event: int(event["metadata"]["resourceVersion"]))
+
+    def claim_path(self, claim):
+        """The claim's files. The path leads through /proc into the sandbox, so never `resolve()` it."""
+        volume = self.wait_for(lambda: self.get("pvc", claim)["spec"]["volumeName"], f"claim {claim} to be bound")
+        return self.state.volumes / volume
+
+    def operator_pods(self):
+        operator = self.in_namespace(OPERATOR_NAMESPACE)
+        labels = operator.get("deployment", RELEASE)["spec"]["selector"]["matchLabels"]
+        pods = operator.list("pods", ",".join(f"{name}={value}" for name, value in labels.items()))
+        return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
+
+    def metrics(self):
+        """The text of the operator's /metrics: the leader's, if there are several replicas, as it has most to say."""
+        pods = [pod["metadata"]["name"] for pod in self.operator_pods() if pod["status"]["phase"] == "Running"]
+        if not pods:
+            raise ClusterError("no operator pod is running")
+        paths = [f"/api/v1/namespaces/{OPERATOR_NAMESPACE}/pods/{pod}:8080/proxy/metrics" for pod in pods]
+        return max((self._read(path).text for path in paths), key=len)
+
+    def wait_for(self, condition, description, timeout=180):
+        """Returns the condition's first true value. A missing key or object, or an absent API server, means not yet."""
+        deadline = time.monotonic() + timeout
+        while True:
+            try:
+                if last := condition():
+                    return last
+            except (ClusterError, LookupError, TypeError, FileNotFoundError) as error:
+                last = error
+            if time.monotonic() > deadline:
+                raise WaitTimeout(f"waited {timeout} s for {description}; last saw {last!r}\n\n{self.describe()}")
+            time.sleep(0.25)
+
+    def describe(self):
+        """All that helps to understand a failure."""
+        sections = {
+            "jobs": lambda: json.dumps({j["metadata"]["name"]: j.get("status") for j in self.list("tj")}, indent=1),
+            "objects": lambda: self.kubectl("get", "nodes,pods,pvc", "--output=wide"),
+            "events": lambda: "\n".join(
+                f"{event['involvedObject'].get('name')}: {event.get('reason')}: {event.get('message')}"
+                for event in self.events()[-40:]
+            ),
+        }
+        for cluster in (self, self.in_namespace(OPERATOR_NAMESPACE)):
+            with suppress(ClusterError):
+                for name in [pod["metadata"]["name"] for pod in cluster.list("pods")][:8]:
+                    command = ("logs", name, "--tail=40", "--all-containers", "--request-timeout=5s")
+                    sections[f"log of {name}"] = lambda cluster=cluster, command=command: cluster.kubectl(*command)
+        lines = []
+        for title, read in sections.items():
+            try:
+                lines.append(f"--- {title}\n{read().rstrip()}")
+            except ClusterError as error:
+                lines.append(f"--- {title}: {error}")
+        return "\n".join(lines)
+
+    # Faults. They hit every namespace, so the test must be marked `exclusive`; its teardown undoes them.
+
+    def cut(self, node):
+        self._fault("cut", node)
+
+    def heal(self, node):
+        self._fault("heal", node)
+
+    def kill(self, node):
+        self._fault("kill", node)
+
+    def revive(self, node):
+        """Returns once the node is ready."""
+        self._fault("revive", node)
+
+    def stop_api_server(self):
+        self._fault("stop-api")
+
+    def start_api_server(self):
+        self._fault("start-api")
+
+    def _fault(self, *words):
+        self._require_exclusive()
+        control.ask(self.state, *words)
+
+    def _require_exclusive(self):
+        assert self._exclusive, "this disturbs tests that share the sandbox: mark the test @pytest.mark.exclusive"

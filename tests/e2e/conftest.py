@@ -1,0 +1,84 @@
+"""Fixtures for tests on the sandbox. Any number of pytest processes can share one."""
+
+import fcntl
+import os
+import re
+from contextlib import ExitStack
+
+import pytest
+
+from tests.e2e.cluster import Cluster, WaitTimeout
+from tests.sandbox import lifecycle, tools
+from tests.sandbox.layout import OPERATOR_NAMESPACE, RELEASE, State
+
+
+@pytest.fixture(scope="session")
+def capable_machine():
+    if reason := tools.why_unsupported():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def sandbox(capable_machine, pytestconfig):
+    """The `default` namespace of a sandbox with this checkout's code. One started here stops with its last user."""
+    state = State.default()
+    with ExitStack() as stack:
+        with pytestconfig.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled():
+            print()
+            images = stack.enter_context(lifecycle.running(state))
+        yield Cluster(state, images, "default")
+
+
+@pytest.fixture
+def cluster(sandbox, request):
+    """A namespace of the test's own. A test marked `exclusive` has the whole sandbox to itself, and may break it."""
+    exclusive = request.node.get_closest_marker("exclusive") is not None
+    words = re.sub(r"[^a-z0-9]+", "-", request.node.name.lower().removeprefix("test_"))
+    cluster = Cluster(sandbox.state, sandbox.images, f"{words[:40].strip('-')}-{os.urandom(3).hex()}", exclusive)
+    with (sandbox.state.run / "tests.lock").open("a") as turn, ExitStack() as cleanup:
+        fcntl.flock(turn, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
+        create_namespace(cluster)
+        cleanup.callback(delete_namespace, cluster)
+        if exclusive:
+            cleanup.callback(repair, cluster)
+        yield cluster
+
+
+def create_namespace(cluster):
+    cluster.request("POST", "/api/v1/namespaces", json={"metadata": {"name": cluster.namespace}}).raise_for_status()
+    cluster.wait_for(lambda: cluster.get("serviceaccount", "default"), "the namespace's service account")
+
+
+def delete_namespace(cluster):
+    """Pods get no grace, and are gone on return, so that the next test finds the CPUs and slots free."""
+    path = f"/api/v1/namespaces/{cluster.namespace}"
+    cluster.request("DELETE", path)
+
+    def emptied():
+        cluster.request("DELETE", f"{path}/pods", params={"gracePeriodSeconds": 1})
+        return not cluster.list("pods")
+
+    cluster.wait_for(emptied, "the test's pods to end")
+
+
+def repair(cluster):
+    cluster.start_api_server()
+    for node in cluster.nodes:
+        cluster.revive(node)
+        if cluster.get("node", node)["spec"].get("unschedulable"):
+            cluster.kubectl("uncordon", node)
+    if cluster.chart_changed:
+        cluster.upgrade_chart()
+    operator = cluster.in_namespace(OPERATOR_NAMESPACE)
+    if operator.get("deployment", RELEASE):
+        operator.kubectl("rollout", "status", f"deployment/{RELEASE}", "--timeout=180s")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Show the cluster's state with any failure, before teardown destroys it."""
+    report = yield
+    cluster = getattr(item, "funcargs", {}).get("cluster")
+    if cluster and report.failed and call.when == "call" and not (call.excinfo and call.excinfo.errisinstance(WaitTimeout)):
+        report.sections.append(("The cluster", cluster.describe()))
+    return report

@@ -1,0 +1,1 @@
+"""A real three-node Kubernetes cluster in private Linux namespaces. docs/development.md is its manual."""

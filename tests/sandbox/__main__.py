@@ -1,0 +1,64 @@
+"""The command line: `python -m tests.sandbox`."""
+
+import argparse
+import os
+import sys
+from contextlib import redirect_stdout
+
+from . import control, lifecycle, tools
+from .layout import NODES, State
+from .system import SandboxError
+
+COMMANDS = {
+    "up": "start the sandbox, or bring a running one up to date with the code",
+    "down": "stop the sandbox and remove all that it made",
+    "stop-api": "kill the API server",
+    "start-api": "start the API server again",
+    "helm-path": "fetch helm and print its path",
+}
+NODE_COMMANDS = {
+    "cut": "unplug a node from the network; its pods go on running",
+    "heal": "plug a node in again",
+    "kill": "end a node and its pods at once, like a power cut",
+    "revive": "boot a killed node and wait until it is ready",
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m tests.sandbox", description="A local Kubernetes cluster.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    for name, summary in NODE_COMMANDS.items():
+        commands.add_parser(name, help=summary).add_argument("node", choices=NODES)
+    return parser.parse_args()
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    state = State.default()
+    match arguments.command:
+        case "up":
+            with lifecycle.running(state):
+                lifecycle.keep(state)
+            print(f"The sandbox is up. For kubectl and helm: . {os.path.relpath(state.env)}")
+        case "down":
+            lifecycle.down(state)
+            print("The sandbox is down.")
+        case "helm-path":
+            with redirect_stdout(sys.stderr):
+                tools.install_from_conda_forge(tools.HELM)
+            print(tools.find("helm"))
+        case command if command in NODE_COMMANDS:
+            control.ask(state, command, arguments.node)
+        case command:
+            control.ask(state, command)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (SandboxError, PermissionError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,41 @@
+"""Installs the project's Helm chart into the sandbox, with the images built for it."""
+
+from . import tools
+from .layout import OPERATOR_NAMESPACE, REGISTRY, RELEASE, REPOSITORY, State
+from .system import SandboxError, run, step
+
+CHART = REPOSITORY / "charts/oarlock"
+
+
+def install_arguments(images: dict[str, str]) -> list[str]:
+    """Arguments for `helm`. The tags follow the content, so the operator is replaced exactly when an image changes."""
+    values = {
+        "imageRegistry": REGISTRY,
+        "image.tag": images["operator"].rpartition(":")[2],
+        "image.pullPolicy": "IfNotPresent",
+        "trainerImage.tag": images["trainer"].rpartition(":")[2],
+    }
+    return [
+        *("upgrade", "--install", RELEASE, str(CHART), f"--namespace={OPERATOR_NAMESPACE}", "--create-namespace"),
+        *(f"--set-string={name}={value}" for name, value in values.items()),
+        "--history-max=3",
+    ]
+
+
+def install(state: State, images: dict[str, str]) -> None:
+    if not CHART.exists():
+        return
+    environment = tools.environment() | {"KUBECONFIG": str(state.kubeconfig)}
+
+    def kubectl(*arguments: str) -> str:
+        return run("kubectl", f"--namespace={OPERATOR_NAMESPACE}", *arguments, env=environment)
+
+    with step("Installing the chart"):
+        run("helm", *install_arguments(images), env=environment)
+        try:
+            kubectl("rollout", "status", f"deployment/{RELEASE}", "--timeout=90s")
+        except SandboxError:
+            pods = kubectl("get", "pods", "--output=name").split()
+            logs = [kubectl("logs", pod, "--tail=30", "--ignore-errors", "--prefix") for pod in pods]
+            details = "\n".join([kubectl("get", "pods,events"), *logs])
+            raise SandboxError(f"the operator did not become ready:\n{details}") from None

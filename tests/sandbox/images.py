@@ -1,0 +1,134 @@
+"""Builds the project's Dockerfiles with buildah, into an OCI folder that all of the user's checkouts share."""
+
+import hashlib
+import json
+import os
+import resource
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from . import pip_settings, tools
+from .layout import CACHE, PAUSE_IMAGE, REGISTRY, REPOSITORY
+from .system import CONTAINED, locked, run, step
+
+STORE = CACHE / "images"
+BUILDER = CACHE / "buildah"
+STAND_IN_PACKAGES = "python3-venv,ca-certificates,procps"
+OPERATOR_SOURCES = ("operator/oarlock", "operator/oarlock_agent")
+RECIPES = {
+    "operator": ("operator/Dockerfile", "requirements/operator.txt", *OPERATOR_SOURCES),
+    "trainer": (
+        "trainer_image/Dockerfile",
+        "requirements/trainer.txt",
+        "trainer_image/oarlock_trainer",
+        *OPERATOR_SOURCES,
+    ),
+}
+
+
+def build_all() -> dict[str, str]:
+    """Build what is not built yet. Returns the names of the `pause`, `operator` and `trainer` images."""
+    with locked(CACHE / "images.lock"):
+        if not descriptor(PAUSE_IMAGE):
+            _build_pause()
+        base = os.environ.get("SANDBOX_BASE_IMAGE") or _stand_in_base()
+        return {"pause": PAUSE_IMAGE} | {role: _build(role, base) for role in RECIPES}
+
+
+def descriptor(name: str) -> dict[str, object] | None:
+    """The store's index entry for an image."""
+    index = STORE / "index.json"
+    entries = json.loads(index.read_text())["manifests"] if index.exists() else []
+    return next((e for e in entries if e.get("annotations", {}).get("org.opencontainers.image.ref.name") == name), None)
+
+
+def _build(role: str, base: str) -> str:
+    dockerfile = RECIPES[role][0]
+    with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+        # Building from a copy keeps the tag true to the content even if a file is saved meanwhile.
+        context = Path(folder, "context")
+        digest = hashlib.sha256(base.encode())
+        for path in _files([".dockerignore", *RECIPES[role]]):
+            content = (REPOSITORY / path).read_bytes()
+            digest.update(f"{path}\0{len(content)}\0".encode() + content)
+            (context / path).parent.mkdir(parents=True, exist_ok=True)
+            (context / path).write_bytes(content)
+        name = f"{REGISTRY}/oarlock/{role}:{digest.hexdigest()[:12]}"
+        if not descriptor(name):
+            with step(f"Building the {role} image"):
+                lent = pip_settings.mount_options(Path(folder))
+                _bud(name, context, f"--file={context / dockerfile}", f"--build-arg=BASE_IMAGE={base}", *lent)
+                _publish(name)
+    return name
+
+
+def _files(sources: Iterable[str]) -> Iterator[Path]:
+    for source in sources:
+        top = REPOSITORY / source
+        for path in sorted(top.rglob("*")) if top.is_dir() else [top]:
+            if not path.is_dir() and "__pycache__" not in path.parts:
+                yield path.relative_to(REPOSITORY)
+
+
+def _build_pause() -> None:
+    with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+        shutil.copy(tools.find("catatonit"), Path(folder, "pause"))
+        Path(folder, "Dockerfile").write_text('FROM scratch\nCOPY pause /\nENTRYPOINT ["/pause", "-P"]\n')
+        _bud(PAUSE_IMAGE, Path(folder))
+        _publish(PAUSE_IMAGE)
+
+
+def _stand_in_base() -> str:
+    """Debian with Python, made from packages: no registry is needed, nor gigabytes of CUDA."""
+    name = f"{REGISTRY}/base:{hashlib.sha256(STAND_IN_PACKAGES.encode()).hexdigest()[:12]}"
+    receipt = BUILDER / name.replace("/", "-")
+    if receipt.exists():
+        return name
+    with step("Making a stand-in base image"), tempfile.TemporaryDirectory() as folder:
+        # apt checks signatures as an unprivileged user, who cannot enter the cache.
+        os.chmod(folder, 0o755)
+        keyrings = Path(folder, "keyrings")
+        if tools.DEBIAN.exists():
+            shutil.copytree(tools.DEBIAN / "usr/share/keyrings", keyrings)
+        run(
+            *CONTAINED,
+            tools.find("mmdebstrap"),
+            "--variant=essential",
+            f"--include={STAND_IN_PACKAGES}",
+            *([f"--keyring={keyrings}"] if keyrings.exists() else []),
+            "--dpkgopt=force-unsafe-io",
+            "bookworm",
+            Path(folder, "base.tar"),
+            env=tools.environment(),
+        )
+        path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+        Path(folder, "Dockerfile").write_text(f"FROM scratch\nENV PATH={path}\nADD base.tar /\n")
+        _bud(name, Path(folder))
+    receipt.touch()
+    return name
+
+
+def _bud(name: str, context: Path, *options: str) -> None:
+    # buildah's defaults are higher than root in a container may ask for.
+    limits = {"nofile": resource.RLIMIT_NOFILE, "nproc": resource.RLIMIT_NPROC}
+    options += tuple(f"--ulimit={name}={resource.getrlimit(limit)[1]}" for name, limit in limits.items())
+    _buildah("build", "--layers", "--isolation=chroot", "--network=host", f"--tag={name}", *options, str(context))
+
+
+def _publish(name: str) -> None:
+    # Uncompressed, a layer that the store already holds is recognised without being read.
+    _buildah("push", "--disable-compression", name, f"oci:{STORE}:{name}")
+
+
+def _buildah(verb: str, *arguments: str) -> None:
+    BUILDER.mkdir(exist_ok=True)
+    policy, config = BUILDER / "policy.json", BUILDER / "containers.conf"
+    policy.write_text(json.dumps({"default": [{"type": "insecureAcceptAnything"}]}))
+    # buildah insists on finding its network helper, although a build on the host's network never calls it.
+    (BUILDER / "netavark").touch(mode=0o755)
+    config.write_text(f"[engine]\nhelper_binaries_dir = [{json.dumps(str(BUILDER))}]\n")
+    storage = [f"--root={BUILDER}/storage", f"--runroot={BUILDER}/run", "--storage-driver=overlay"]
+    environment = tools.environment() | {"CONTAINERS_CONF": str(config)}
+    run(*CONTAINED, "buildah", *storage, verb, f"--signature-policy={policy}", *arguments, env=environment)
