@@ -36,6 +36,7 @@ lint: venv-trainer ## Check style, types, layers, the chart and the generated fi
 	$(BIN)/lint-imports
 	helm=$$($(SANDBOX) helm-path) && "$$helm" lint --strict charts/oarlock
 	$(BIN)/python -m oarlock.api.generate --check
+	$(BIN)/python requirements/lock.py --check
 
 generate: venv ## Write the CRD and the reference page from the API's models
 	$(BIN)/python -m oarlock.api.generate

@@ -11,6 +11,15 @@ from tests.sandbox import chart, control, tools
 from tests.sandbox.layout import NODES, OPERATOR_NAMESPACE, RELEASE
 
 _COLLECTIONS = {}  # from each name of a resource type to its path
+_SIGNAL_WORKER = """
+import json, os, pathlib, signal, sys, time
+def number(path):
+    return int(path.stem.rpartition("-")[2])
+attempt = max(pathlib.Path(os.environ["OARLOCK_STATE_DIR"]).glob("attempt-*"), key=number)
+worker = json.loads(min(attempt.glob("worker-*.json"), key=number).read_text())
+os.kill(worker["pid"], signal.Signals[sys.argv[1]])
+print(time.time())
+"""
 
 
 class ClusterError(Exception):
@@ -39,6 +48,21 @@ class Cluster:
 
     def in_namespace(self, namespace):
         return Cluster(self.state, self.images, namespace, self._exclusive)
+
+    def create_namespace(self):
+        self.request("POST", "/api/v1/namespaces", json={"metadata": {"name": self.namespace}}).raise_for_status()
+        self.wait_for(lambda: self.get("serviceaccount", "default"), "the namespace's service account")
+
+    def delete_namespace(self):
+        """Pods get no grace, and are gone on return, so that the next test finds the CPUs and slots free."""
+        path = f"/api/v1/namespaces/{self.namespace}"
+        self.request("DELETE", path)
+
+        def emptied():
+            self.request("DELETE", f"{path}/pods", params={"gracePeriodSeconds": 1})
+            return not self.list("pods")
+
+        self.wait_for(emptied, f"the pods in {self.namespace} to end")
 
     # Changes go through the user's own tools.
 
@@ -88,7 +112,13 @@ class Cluster:
         return self.kubectl("exec", pod, *options, *(["--stdin"] if input else []), "--", *command, input=input)
 
     def logs(self, pod, container=None, tail=-1):
-        return self.kubectl("logs", pod, f"--tail={tail}", f"--container={container}" if container else "--all-containers")
+        return self.kubectl(
+            "logs", pod, f"--tail={tail}", f"--container={container}" if container else "--all-containers"
+        )
+
+    def signal_worker(self, pod, signal="SIGKILL"):
+        """Signal the lowest rank of a training pod's newest attempt. Returns the time of it, in Unix seconds."""
+        return float(self.exec(pod, "python3", "-IS", "-c", _SIGNAL_WORKER, signal, container="trainer"))
 
     # Reads are polled, so they skip the cost of starting kubectl.
 
@@ -117,7 +147,9 @@ class Cluster:
         return _COLLECTIONS[kind.lower()].format(namespace=self.namespace)
 
     def _discover(self):
-        groups = [f"/apis/{group['preferredVersion']['groupVersion']}" for group in self._read("/apis").json()["groups"]]
+        groups = [
+            f"/apis/{group['preferredVersion']['groupVersion']}" for group in self._read("/apis").json()["groups"]
+        ]
         for prefix in ("/api/v1", *groups):
             for resource in self._read(prefix).json()["resources"]:
                 if "/" not in resource["name"]:

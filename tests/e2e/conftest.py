@@ -37,28 +37,11 @@ def cluster(sandbox, request):
     cluster = Cluster(sandbox.state, sandbox.images, f"{words[:40].strip('-')}-{os.urandom(3).hex()}", exclusive)
     with (sandbox.state.run / "tests.lock").open("a") as turn, ExitStack() as cleanup:
         fcntl.flock(turn, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
-        create_namespace(cluster)
-        cleanup.callback(delete_namespace, cluster)
+        cluster.create_namespace()
+        cleanup.callback(cluster.delete_namespace)
         if exclusive:
             cleanup.callback(repair, cluster)
         yield cluster
-
-
-def create_namespace(cluster):
-    cluster.request("POST", "/api/v1/namespaces", json={"metadata": {"name": cluster.namespace}}).raise_for_status()
-    cluster.wait_for(lambda: cluster.get("serviceaccount", "default"), "the namespace's service account")
-
-
-def delete_namespace(cluster):
-    """Pods get no grace, and are gone on return, so that the next test finds the CPUs and slots free."""
-    path = f"/api/v1/namespaces/{cluster.namespace}"
-    cluster.request("DELETE", path)
-
-    def emptied():
-        cluster.request("DELETE", f"{path}/pods", params={"gracePeriodSeconds": 1})
-        return not cluster.list("pods")
-
-    cluster.wait_for(emptied, "the test's pods to end")
 
 
 def repair(cluster):
@@ -79,6 +62,11 @@ def pytest_runtest_makereport(item, call):
     """Show the cluster's state with any failure, before teardown destroys it."""
     report = yield
     cluster = getattr(item, "funcargs", {}).get("cluster")
-    if cluster and report.failed and call.when == "call" and not (call.excinfo and call.excinfo.errisinstance(WaitTimeout)):
+    if (
+        cluster
+        and report.failed
+        and call.when == "call"
+        and not (call.excinfo and call.excinfo.errisinstance(WaitTimeout))
+    ):
         report.sections.append(("The cluster", cluster.describe()))
     return report

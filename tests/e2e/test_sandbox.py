@@ -37,7 +37,9 @@ def condition(status, kind):
 def start(cluster, *pods):
     cluster.apply(*pods)
     for name in (pod["metadata"]["name"] for pod in pods):
-        cluster.wait_for(lambda name=name: condition(cluster.status(name, "pod"), "Ready") == "True", f"{name} to serve")
+        cluster.wait_for(
+            lambda name=name: condition(cluster.status(name, "pod"), "Ready") == "True", f"{name} to serve"
+        )
 
 
 def reaches(cluster, source, host, timeout=10):

@@ -37,7 +37,11 @@ class Footprint:
         assert all((group / node).is_dir() for group in self.cgroups for node in NODES)
 
     def living(self):
-        return [process for process in psutil.process_iter(["status"]) if process in self.processes and process.info["status"] != psutil.STATUS_ZOMBIE]
+        return [
+            process
+            for process in psutil.process_iter(["status"])
+            if process in self.processes and process.info["status"] != psutil.STATUS_ZOMBIE
+        ]
 
     def assert_gone(self):
         """Namespaces last only while a process or a mount holds them, so these checks cover them too."""

@@ -102,7 +102,10 @@ def load(socket: Path, names: Iterable[str]) -> None:
 
 def _write_archive(archive: tarfile.TarFile, names: list[str], held: set[str]) -> None:
     entries = [{**_descriptor(name), "annotations": {"io.containerd.image.name": name}} for name in names]
-    documents = {"oci-layout": {"imageLayoutVersion": "1.0.0"}, "index.json": {"schemaVersion": 2, "manifests": entries}}
+    documents = {
+        "oci-layout": {"imageLayoutVersion": "1.0.0"},
+        "index.json": {"schemaVersion": 2, "manifests": entries},
+    }
     for file, document in documents.items():
         content = json.dumps(document).encode()
         header = tarfile.TarInfo(file)

@@ -16,14 +16,15 @@ from .system import CONTAINED, locked, run, step
 STORE = CACHE / "images"
 BUILDER = CACHE / "buildah"
 STAND_IN_PACKAGES = "python3-venv,ca-certificates,procps"
-OPERATOR_SOURCES = ("operator/oarlock", "operator/oarlock_agent")
 RECIPES = {
-    "operator": ("operator/Dockerfile", "requirements/operator.txt", *OPERATOR_SOURCES),
+    "operator": ("operator/Dockerfile", "requirements/operator.txt", "operator/oarlock", "operator/oarlock_agent"),
     "trainer": (
         "trainer_image/Dockerfile",
         "requirements/trainer.txt",
         "trainer_image/oarlock_trainer",
-        *OPERATOR_SOURCES,
+        "operator/oarlock/__init__.py",
+        "operator/oarlock/api",
+        "operator/oarlock_agent",
     ),
 }
 

@@ -1,6 +1,6 @@
 """The sandbox's network: a hub with a bridge, and a cable from it to each node. Nothing has a route out.
 
-All of this runs in the hub's namespace. The API server and DNS listen on their Service addresses, so no kube-proxy runs.
+All of this runs in the hub's namespace. The API server and DNS listen on their Service addresses: no kube-proxy runs.
 """
 
 from pathlib import Path

@@ -45,7 +45,11 @@ def furnish(state: State, node: str) -> None:
 
 def pod_network(node: str) -> dict[str, object]:
     addresses = {"type": "host-local", "subnet": pod_range(node), "routes": [{"dst": NETWORK}]}
-    return {"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "isGateway": True, "ipam": addresses}]}
+    return {
+        "cniVersion": "1.0.0",
+        "name": "pods",
+        "plugins": [{"type": "bridge", "isGateway": True, "ipam": addresses}],
+    }
 
 
 def kubelet_config(state: State) -> dict[str, object]:

@@ -57,7 +57,9 @@ class Supervisor:
         elif command == "start-api":
             self._control_plane.start_api_server()
         else:
-            raise SandboxError(f"unknown command {command!r}: if the sandbox is older than the code, run `make down up`")
+            raise SandboxError(
+                f"unknown command {command!r}: if the sandbox is older than the code, run `make down up`"
+            )
 
     def watch(self) -> None:
         while True:

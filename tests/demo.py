@@ -1,0 +1,122 @@
+"""`make demo`: trains examples/tiny.yaml on the sandbox, kills a worker midway, and shows how the job recovers."""
+
+import json
+import os
+import shutil
+import sys
+import time
+from contextlib import ExitStack
+from statistics import fmean
+
+import yaml
+
+from tests.e2e.cluster import Cluster, ClusterError, WaitTimeout
+from tests.sandbox import lifecycle
+from tests.sandbox.layout import REPOSITORY, State
+from tests.sandbox.system import SandboxError
+
+EXAMPLE = REPOSITORY / "examples/tiny.yaml"
+PATIENCE_SECONDS = 600
+STEPS_PER_LINE = 10
+
+
+class Training:
+    """Follows a job through its status and its metrics.jsonl, and prints what is new."""
+
+    def __init__(self, cluster, name):
+        self._cluster = cluster
+        self._name = name
+        self._started = time.monotonic()
+        self._phase = None
+        self.status = {}
+        self.steps = []
+        self.volume = None
+
+    def say(self, text):
+        print(f"  {time.monotonic() - self._started:5.1f} s  {text}", flush=True)
+
+    def follow_until(self, condition, description):
+        def reached():
+            self._read_status()
+            self._read_steps()
+            return condition() or self.status.get("phase") in ("Complete", "Failed")
+
+        self._cluster.wait_for(reached, description, PATIENCE_SECONDS)
+        if self.status.get("phase") == "Failed":
+            raise SandboxError(f"the job failed: {self.status.get('message')}\n\n{self._cluster.describe()}")
+
+    def _read_status(self):
+        self.status = self._cluster.status(self._name)
+        phase = ": ".join(filter(None, (self.status.get("phase"), self.status.get("message"))))
+        if phase and phase != self._phase:
+            self._phase = phase
+            self.say(phase)
+
+    def _read_steps(self):
+        if not self.status.get("attempt"):
+            return
+        self.volume = self.volume or self._cluster.claim_path(f"{self._name}-checkpoints")
+        *whole_lines, _ = (self.volume / "metrics.jsonl").read_text().split("\n")
+        for step in [line for line in map(json.loads, whole_lines) if "loss" in line][len(self.steps) :]:
+            opens_attempt = not self.steps or self.steps[-1]["attempt"] != step["attempt"]
+            self.steps.append(step)
+            if opens_attempt or step["step"] % STEPS_PER_LINE == 0:
+                bar = "#" * round(8 * step["loss"])
+                self.say(f"attempt {step['attempt']}  step {step['step']:3}  loss {step['loss']:5.2f}  {bar}")
+
+
+def demonstrate(cluster):
+    job = yaml.safe_load(EXAMPLE.read_text())
+    name, total = job["metadata"]["name"], job["spec"]["trainer"]["steps"]
+    print(f"\n==> kubectl apply -f {EXAMPLE.relative_to(REPOSITORY)}")
+    cluster.kubectl("apply", f"--filename={EXAMPLE}")
+    training = Training(cluster, name)
+
+    midway = total // 2 + job["spec"]["checkpoint"]["everySteps"] // 4  # a little past a checkpoint
+    training.follow_until(lambda: training.steps and training.steps[-1]["step"] >= midway, f"step {midway}")
+    pods = cluster.pods(name)
+    victim = pods[-1]["metadata"]["name"]
+    killed_attempt = training.steps[-1]["attempt"]
+    killed_at = cluster.signal_worker(victim)
+    training.say(f"*** kill -9 of the worker in pod {victim}, on node {pods[-1]['spec']['nodeName']} ***")
+    training.follow_until(lambda: False, "the job to end")
+
+    print(f"\n==> kubectl get trainingjobs\n{cluster.kubectl('get', 'trainingjobs')}")
+    resumed = [step for step in training.steps if step["attempt"] > killed_attempt]
+    if not resumed:
+        raise SandboxError("the job ended before the kill reached it")
+    model = cluster.state.root / "demo-model"
+    shutil.rmtree(model, ignore_errors=True)
+    shutil.copytree(training.volume / "final", model)
+    failure = training.status["recentFailures"][-1]
+    first, last = training.steps[0]["loss"], fmean(step["loss"] for step in training.steps[-10:])
+    nodes = " and ".join(pod["spec"]["nodeName"] for pod in pods)
+    print(f"Job       {total} steps on nodes {nodes}")
+    print(f"Failure   {failure['reason']}: rank {failure.get('rank')} in pod {failure.get('pod')}")
+    print(
+        f"Recovery  training again {resumed[0]['time'] - killed_at:.1f} s after the kill,"
+        f" from the checkpoint of step {resumed[0]['step'] - 1}"
+    )
+    print(f"Loss      {first:.2f} at first, {last:.2f} over the last ten steps: {1 - last / first:.0%} lower")
+    print(f"Model     final/ on the claim {name}-checkpoints, copied to {os.path.relpath(model)}")
+    print(f'          AutoModelForCausalLM.from_pretrained("{os.path.relpath(model)}") loads it')
+
+
+def main():
+    state = State.default()
+    with ExitStack() as cleanup:
+        images = cleanup.enter_context(lifecycle.running(state))
+        cluster = Cluster(state, images, f"demo-{os.urandom(3).hex()}")
+        cluster.create_namespace()
+        cleanup.callback(cluster.delete_namespace)
+        demonstrate(cluster)
+    print("\nFor jobs of your own: make up, then . .sandbox/env")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (SandboxError, ClusterError, WaitTimeout, PermissionError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
