@@ -1,0 +1,226 @@
+"""All that the training loop sees of checkpoints."""
+
+import math
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from oarlock.api.base import Json
+from oarlock.api.trainer_input import TrainerInput
+from oarlock_agent import client
+from oarlock_trainer.checkpoints import index, pulse, resume, retention, saver, snapshot, space
+from oarlock_trainer.checkpoints.cadence import Cadence, retry_seconds
+from oarlock_trainer.checkpoints.manifest import Completion, Manifest, as_stored
+from oarlock_trainer.checkpoints.peers import Peers
+from oarlock_trainer.checkpoints.shards import EngineState
+from oarlock_trainer.checkpoints.store import Entry
+
+# How long a save that training cannot go on without is tried, before the attempt ends.
+PERSISTENCE_SECONDS = 600.0
+
+
+class Position(NamedTuple):
+    """How far a run has come. `state` is the loop's own small JSON, such as the loss scale."""
+
+    step: int
+    samples: int
+    state: Json
+
+
+@dataclass(frozen=True)
+class _Flight:
+    step: int
+    kept_losses: Future[list[float]]
+
+
+class Checkpoints:
+    """Make it before the model, call `restore` once, then `due` and `save` after steps.
+
+    Making it, `restore`, `save`, `publish_final` and `close` are collective, and raise alike on all ranks.
+    """
+
+    def __init__(self, job: TrainerInput, root: Path, fingerprint: Json, total_steps: int) -> None:
+        self.on_commit: saver.OnCommit | None = None
+        """Gets each checkpoint's folder, its metadata and whether it is the best, on rank 0 and behind the loop."""
+        self.stall_seconds = 0.0
+        self.writer = 0
+        self.has_weights = False
+        """Whether `restore` sets every parameter, so that pretrained weights need not be loaded."""
+        self._job, self._spec, self._root = job, job.checkpoint, root
+        self._fingerprint, self._total_steps = as_stored(fingerprint), total_steps
+        self._peers = Peers()
+        self._thread = ThreadPoolExecutor(1, "saver")
+        self._buffers = snapshot.HostBuffers()
+        self._flight: _Flight | None = None
+        self._warned_of_memory = False
+
+        found = self._peers.leader(lambda: resume.survey(root, self._fingerprint))
+        self.finished = found.finished(total_steps)
+        """Whether `final/` is there already. If so, nothing else may be called but `close`."""
+        if self.finished:
+            if found.entries and self._peers.leads:
+                saver.report(found.entries[0], found.entries)
+            return
+        with pulse.waiting_for("Verifying the checkpoint"):
+            self._writer, found, self._own = resume.take_over(root, self._fingerprint, found, self._peers)
+            self._start = self._own.entry or resume.fork(job, self._peers)
+        self.writer = self._writer.number
+        self.has_weights = bool(self._start and self._start.manifest and self._start.manifest.has_all_parameters)
+        self._kept = [entry for entry in found.entries if entry.folder not in self._own.damage]
+        self._losses = [entry.eval_loss for entry in self._kept if entry.eval_loss is not None]
+        self._saved_step = self._own.entry.step if self._own.entry else None
+
+    def restore(self, engine: Any) -> Position:
+        """Load the starting point into a DeepSpeedEngine, and make sure that the volume is large enough."""
+        self._state = EngineState(engine)
+        position = self._load(self._start) if self._start else Position(0, 0, {})
+        by_part = dict(self._peers.exchange((self._state.model_part, self._state.checkpoint_bytes())))
+        room = space.Space(self._root, self._spec, sum(by_part.values()))
+        self._peers.leader(lambda: room.check(must_fit=self._own.entry is None))
+        self._saver = saver.Saver(self._writer, self._peers, self._spec, room, self._own.damage)
+        self._cadence = Cadence(self._spec, self._job.failures, self._job.running_seconds, time.monotonic())
+        return position
+
+    @property
+    def wants_save(self) -> bool:
+        """This rank's vote for a save by the clock, or for another try. Rank 0's clock decides."""
+        writing = self._flight is not None and not self._flight.kept_losses.done()
+        return self._peers.leads and not writing and time.monotonic() >= self._cadence.next_at
+
+    def due(self, step: int, wanted: bool, eval_loss: float | None = None) -> bool:
+        """Whether to save after `step`. `wanted` says that some rank voted for it. The same on all ranks."""
+        every = self._spec.every_steps
+        is_best = retention.would_be_kept(_finite(eval_loss), self._losses, self._spec.keep_best)
+        return wanted or is_best or (every is not None and step % every == 0)
+
+    def save(self, position: Position, eval_loss: float | None = None, wait: bool = False) -> None:
+        """Copy the state and write it behind the loop. With `wait`, return only once it is committed."""
+        entered_at = time.monotonic()
+        with pulse.waiting_for(f"Saving step {position.step}"):
+            self._land()
+            if position.step != self._saved_step:
+                manifest = self._manifest(position, _finite(eval_loss))
+                if wait:
+                    self._persist(lambda: self._take_off(manifest, wait=True).kept_losses.result())
+                    self._land()
+                else:
+                    self._take_off(manifest, wait=False)
+        self.stall_seconds += time.monotonic() - entered_at
+
+    def publish_final(self, step: int, export: Callable[[Path], None]) -> None:
+        """Have every rank call `export` with one empty folder, which then becomes `final/`."""
+        completion = Completion(step=step, writer=self.writer, fingerprint=self._fingerprint, files={})
+        with pulse.waiting_for("Exporting the model"):
+            self._land()
+            self._persist(lambda: self._saver.publish(export, completion))
+
+    def close(self) -> None:
+        with pulse.waiting_for("Saving"):
+            self._land()
+        self._thread.shutdown()
+
+    def _load(self, entry: Entry) -> Position:
+        manifest, start_from = entry.manifest, self._spec.start_from
+        assert manifest
+        own = entry == self._own.entry
+        everything = own or (start_from is not None and start_from.restore == "All")
+        with pulse.waiting_for(f"Loading step {entry.step}"):
+            self._peers.each(lambda: index.load(entry.folder, manifest, self._state, self._peers.rank, everything))
+            self._state.spread_weights()
+        position = Position(manifest.step, manifest.samples, manifest.state) if everything else Position(0, 0, {})
+        self._state.set_step(position.step, position.samples)
+        if self._peers.leads:
+            if own:
+                saver.report(entry, self._kept)
+            elif everything and (differences := manifest.differences(self._fingerprint)):
+                client.event("StartedFromOtherRun", f"Going on from step {entry.step}, although {differences}")
+            elif start_from:
+                client.event("StartedFrom", f"Took step {entry.step} of {start_from.claim_name}", warning=False)
+            if manifest.layout != self._state.layout:
+                client.event("Resharded", f"From {manifest.layout} to {self._state.layout}", warning=False)
+        return position
+
+    def _manifest(self, position: Position, eval_loss: float | None) -> Manifest:
+        return Manifest(
+            step=position.step,
+            samples=position.samples,
+            state=as_stored(position.state),
+            eval_loss=eval_loss,
+            writer=self.writer,
+            fingerprint=self._fingerprint,
+            layout=self._state.layout,
+            precision=self._state.precision,
+            optimizer=self._state.optimizer_family,
+            has_all_parameters=not self._state.shapes(trainable=False),
+            files={},
+            saved_at=0,
+        )
+
+    def _take_off(self, manifest: Manifest, wait: bool) -> _Flight:
+        began_at = time.monotonic()
+        self._state.set_step(manifest.step, manifest.samples)
+        contents = index.rank_files(self._state, self._peers.rank)
+        # A loop that waits anyway needs no copy.
+        blocking = wait or not self._memory_allows_copy(contents)
+        if not blocking:
+            contents = self._buffers.copy(contents)
+        copied_at = time.monotonic()
+
+        def write() -> list[float]:
+            try:
+                kept_losses = self._saver.save(contents, manifest, self.on_commit)
+            except OSError:
+                self._cadence.failed(time.monotonic())
+                raise
+            except BaseException:
+                self._cadence.next_at = 0  # The loop meets this error in its next save, so ask for one.
+                raise
+            now = time.monotonic()
+            self._cadence.saved(began_at, (now if blocking else copied_at) - began_at, now - copied_at)
+            return kept_losses
+
+        self._flight = flight = _Flight(manifest.step, self._thread.submit(write))
+        if manifest.eval_loss is not None:
+            self._losses.append(manifest.eval_loss)
+        if blocking:
+            flight.kept_losses.exception()
+        return flight
+
+    def _land(self) -> None:
+        """Wait for the save in flight. All ranks learn its outcome here, at one step, so `due` stays the same."""
+        flight, self._flight = self._flight, None
+        if flight is not None and not isinstance(flight.kept_losses.exception(), OSError):
+            self._losses, self._saved_step = flight.kept_losses.result(), flight.step
+
+    def _persist(self, work: Callable[[], object]) -> None:
+        deadline, failures = time.monotonic() + PERSISTENCE_SECONDS, 0
+        while True:
+            try:
+                work()
+                return
+            except OSError:
+                if self._peers.leader(lambda: time.monotonic() > deadline):
+                    raise
+            failures += 1
+            pulse.sleep(min(retry_seconds(failures), 30))
+
+    def _memory_allows_copy(self, contents: dict[str, Any]) -> bool:
+        missing = self._buffers.missing_bytes(contents)
+        available = snapshot.available_memory_bytes() if missing else math.inf
+        shortage = snapshot.shortage(self._peers.exchange((os.environ.get("GROUP_RANK", "0"), missing, available)))
+        if shortage and self._peers.leads and not self._warned_of_memory:
+            self._warned_of_memory = True
+            client.event(
+                "CheckpointsBlock",
+                f"Training waits while checkpoints are written. With {space.as_quantity(shortage)} more memory "
+                "per pod, they would be written behind it.",
+            )
+        return not shortage
+
+
+def _finite(loss: float | None) -> float | None:
+    return loss if loss is not None and math.isfinite(loss) else None

@@ -1,0 +1,42 @@
+"""Which checkpoints to keep: pure decisions over manifests."""
+
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from oarlock_trainer.checkpoints.store import Entry
+
+
+def best_first(entries: Iterable[Entry]) -> list[Entry]:
+    """Those with an evaluation loss, lowest first. Of equals, the one that got there first leads."""
+    rated = [entry for entry in entries if entry.eval_loss is not None]
+    return sorted(rated, key=lambda entry: (entry.eval_loss, entry.step, -entry.writer))
+
+
+def would_be_kept(eval_loss: float | None, kept_losses: Iterable[float], keep_best: int) -> bool:
+    return eval_loss is not None and sum(loss <= eval_loss for loss in kept_losses) < keep_best
+
+
+def kept(entries: Iterable[Entry], keep_last: int, keep_best: int) -> list[Entry]:
+    """The newest and the best of `entries`, newest first. A step that was saved twice counts once."""
+    by_step: dict[int, Entry] = {}
+    for entry in sorted(entries, key=lambda entry: entry.order, reverse=True):
+        by_step.setdefault(entry.step, entry)
+    best = best_first(by_step.values())[:keep_best]
+    return [entry for rank, entry in enumerate(by_step.values()) if rank < keep_last or entry in best]
+
+
+def split(
+    entries: Iterable[Entry], own: Entry, damaged: Collection[Path], keep_last: int, keep_best: int
+) -> tuple[list[Entry], list[Entry]]:
+    """What stays and what goes, now that `own` is committed.
+
+    In neither list are a later writer's checkpoints, another run's, and folders whose files no manifest vouches for.
+    """
+    assert own.manifest
+    ours = [
+        entry
+        for entry in entries
+        if entry.order < own.order and entry.manifest and not entry.manifest.differences(own.manifest.fingerprint)
+    ]
+    stay = kept([own, *(entry for entry in ours if entry.folder not in damaged)], keep_last, keep_best)
+    return stay, [entry for entry in ours if entry not in stay]

@@ -1,0 +1,119 @@
+"""One save, from a state that holds still to a committed and pruned volume. It runs behind the loop, on every rank."""
+
+import os
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from oarlock.api.base import Json
+from oarlock.api.checkpoint import Checkpoint
+from oarlock_agent import client
+from oarlock_trainer.checkpoints import files, retention, store
+from oarlock_trainer.checkpoints.manifest import Completion, Manifest
+from oarlock_trainer.checkpoints.peers import Peers
+from oarlock_trainer.checkpoints.space import Space
+from oarlock_trainer.checkpoints.store import Entry, Writer
+
+OnCommit = Callable[[Path, Json, bool], None]
+
+
+@dataclass
+class Saver:
+    """Its methods are collective. An OSError is raised on all ranks, once it has been reported and cleaned up after."""
+
+    writer: Writer
+    peers: Peers
+    spec: Checkpoint
+    space: Space
+    damaged: Collection[Path]
+
+    def save(self, contents: dict[str, Any], manifest: Manifest, on_commit: OnCommit | None) -> list[float]:
+        """Commit `contents`, this rank's files by name. Returns the evaluation losses of what is kept."""
+
+        def write(draft: Path) -> dict[str, files.FileRecord]:
+            return {
+                name: files.write_durably(draft / name, partial(_serialize, content))
+                for name, content in contents.items()
+            }
+
+        def commit(draft: Path, written: list[dict[str, files.FileRecord]]) -> list[float]:
+            records = {name: record for one_rank in written for name, record in one_rank.items()}
+            whole = manifest.model_copy(update={"files": records, "saved_at": time.time()})
+            return self._keep_house(self.writer.commit(draft, whole), on_commit)
+
+        losses: list[float] = self._transact(f"Saving step {manifest.step}", write, commit)
+        return losses
+
+    def publish(self, export: Callable[[Path], None], completion: Completion) -> None:
+        def write(draft: Path) -> None:
+            try:
+                export(draft)
+            except Exception as error:
+                raise files.as_os_error(error) from None
+
+        def publish(draft: Path, _: object) -> None:
+            records = {name: files.measure(draft / name) for name in files.files_under(draft)}
+            self.writer.publish(draft, completion.model_copy(update={"files": records}))
+
+        self._transact("Exporting the model", write, publish)
+
+    def _transact(self, what: str, fill: Callable[[Path], Any], finish: Callable[[Path, list[Any]], Any]) -> Any:
+        def fill_once_visible(draft: Path) -> Any:
+            files.appears(draft, self.writer.is_current)
+            return fill(draft)
+
+        try:
+            draft = self.peers.leader(self.writer.begin)
+            results = self.peers.each(partial(fill_once_visible, draft))
+            return self.peers.leader(partial(finish, draft, results))
+        except OSError as error:
+            self.peers.leader(partial(self._clean_up_after, what, error))
+            raise
+
+    def _clean_up_after(self, what: str, error: OSError) -> None:
+        with suppress(OSError):
+            self.writer.check_current()  # A later writer takes the draft away, which is no fault of the volume.
+            self.writer.sweep()
+            if error.errno in files.FULL:
+                self.space.ask(at_least_more_bytes=self.space.checkpoint_bytes)
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        client.checkpoint_failed(f"{what} failed, and will be tried again: {cause}")
+
+    def _keep_house(self, own: Entry, on_commit: OnCommit | None) -> list[float]:
+        """What follows a commit. None of it can make the save a failure."""
+        assert own.manifest
+        self.space.checkpoint_bytes = own.manifest.size_bytes
+        stay, go = [own], list[Entry]()
+        with suppress(OSError):
+            entries = store.history(self.writer.root)
+            stay, go = retention.split(entries, own, self.damaged, self.spec.keep_last, self.spec.keep_best)
+        rated = retention.best_first(stay)
+        report(own, stay)
+        try:
+            for entry in go:
+                assert entry.manifest
+                self.writer.discard(entry.folder, entry.manifest)
+            self.writer.sweep()
+        except OSError as error:
+            client.event("CheckpointNotPruned", f"An old checkpoint stays until the next save: {error}")
+        if on_commit:
+            try:
+                on_commit(own.folder, own.manifest.summary(), rated[:1] == [own])
+            except Exception as error:
+                client.event("CheckpointNotLogged", f"Step {own.step} is saved, but was not logged: {error!r}")
+        return [entry.eval_loss for entry in rated if entry.eval_loss is not None]
+
+
+def report(latest: Entry, kept: list[Entry]) -> None:
+    best_step = next((entry.step for entry in retention.best_first(kept)), None)
+    client.checkpoint_saved(latest.step, best_step, latest.manifest.size_bytes if latest.manifest else None)
+
+
+def _serialize(content: Any, sink: Any) -> None:
+    torch.save(content, sink)

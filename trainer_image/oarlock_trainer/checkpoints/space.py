@@ -1,0 +1,92 @@
+"""Whether the volume can hold what is kept plus one checkpoint in flight, and asking for more when it cannot."""
+
+import math
+import os
+import re
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from oarlock.api.checkpoint import Checkpoint
+from oarlock_agent import client
+from oarlock_trainer.checkpoints import pulse, store
+from oarlock_trainer.errors import InvalidConfig
+
+GROWTH_SECONDS = 300.0
+# Logs and metrics, and the file system's own share of a claim.
+_MARGIN = 1.1
+_POWERS = "KMGTP"
+
+
+def quantity_bytes(quantity: str) -> int:
+    match = re.fullmatch(r"([0-9.]+)([kKMGTP]?)(i?)", quantity)
+    assert match, "the API's pattern admits nothing else"
+    power = _POWERS.index(match[2].upper()) + 1 if match[2] else 0
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+
+
+def as_quantity(size_bytes: float) -> str:
+    """Rounded up, as a user would write it."""
+    return f"{math.ceil(size_bytes / 2**30)}Gi" if size_bytes > 9 * 2**30 else f"{math.ceil(size_bytes / 2**20)}Mi"
+
+
+@dataclass
+class Space:
+    root: Path
+    spec: Checkpoint
+    checkpoint_bytes: int
+
+    @property
+    def kept_count(self) -> int:
+        return self.spec.keep_last + self.spec.keep_best
+
+    def check(self, must_fit: bool) -> None:
+        """Wait for a claim that can grow. A job with work to lose goes on with a warning, if it stays too small."""
+        if self._missing_bytes() <= 0:
+            return
+        needed = self.ask()
+        volume = self.spec.volume
+        limit = volume.max_size or volume.size
+        # A claim whose size was just raised grows too.
+        can_grow = limit is not None and quantity_bytes(limit) >= needed / _MARGIN
+        if can_grow and must_fit and self._grows():
+            return
+        if volume.existing_claim:
+            advice = f"Enlarge the claim {volume.existing_claim} to {as_quantity(needed)}"
+        elif can_grow:
+            advice = f"The claim has not grown yet: see its Events. It needs {as_quantity(needed)}"
+        else:
+            advice = f"Set checkpoint.volume.{'maxSize' if volume.max_size else 'size'} to {as_quantity(needed)}"
+        message = (
+            f"the checkpoint volume is too small: {self.kept_count} kept and one in flight, of "
+            f"{as_quantity(self.checkpoint_bytes)} each, need {as_quantity(self._missing_bytes())} more than is free. "
+            f"{advice}, or lower keepLast or keepBest."
+        )
+        if must_fit:
+            raise InvalidConfig(message)
+        client.event("VolumeTooSmall", message)
+
+    def ask(self, at_least_more_bytes: int = 0) -> int:
+        """Tell the operator what capacity would do."""
+        stats = os.statvfs(self.root)
+        missing = max(self._missing_bytes(), at_least_more_bytes)
+        needed = math.ceil((stats.f_blocks * stats.f_frsize + missing) * _MARGIN)
+        client.need_volume_bytes(needed)
+        return needed
+
+    def _missing_bytes(self) -> int:
+        stats = os.statvfs(self.root)
+        if not stats.f_blocks:  # Some FUSE drivers report no size.
+            return 0
+        held = sum(entry.manifest.size_bytes for entry in store.history(self.root) if entry.manifest)
+        # The exported model takes the room of the one in flight.
+        return (self.kept_count + 1) * self.checkpoint_bytes - held - stats.f_bavail * stats.f_frsize
+
+    def _grows(self) -> bool:
+        deadline = time.monotonic() + GROWTH_SECONDS
+        with pulse.waiting_for("Waiting for the checkpoint volume to grow"):
+            while self._missing_bytes() > 0:
+                if time.monotonic() > deadline:
+                    return False
+                pulse.sleep(0.25)
+        return True
