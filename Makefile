@@ -68,7 +68,7 @@ push: $(if $(REGISTRY),images) ## Build both images and push them to REGISTRY
 
 # .venv keeps a copy of each file that it was installed from, so pip runs only when one has changed.
 define install
-@cmp -s $(1) .venv/$(notdir $(1)) || { echo "==> Installing $(1) into .venv" && $(PIP) $(2) && cp $(1) .venv/; }
+@cmp -s $(1) .venv/$(notdir $(1)) || { echo "==> Installing $(1) into .venv" && $(PIP) --quiet $(2) && cp $(1) .venv/; }
 endef
 
 $(BIN)/pip:

@@ -68,7 +68,7 @@ def _unpack(names: list[str], root: Path) -> None:
         server.kill()
         server.wait()
     for blob in (root / BLOBS).iterdir():
-        if (stored := _blob(blob.name)).exists():
+        if (stored := images.blob(blob.name)).exists():
             blob.unlink()
             blob.hardlink_to(stored)
 
@@ -115,7 +115,7 @@ def _write_archive(archive: tarfile.TarFile, names: list[str], held: set[str]) -
     for name in names:
         manifest = _manifest(name)
         digests |= {part["digest"] for part in (_descriptor(name), manifest["config"], *manifest["layers"])}
-    for blob in map(_blob, sorted(digests - held)):
+    for blob in map(images.blob, sorted(digests - held)):
         archive.add(blob, f"blobs/sha256/{blob.name}")
 
 
@@ -126,8 +126,4 @@ def _descriptor(name: str) -> dict[str, Any]:
 
 
 def _manifest(name: str) -> Any:
-    return json.loads(_blob(_descriptor(name)["digest"]).read_text())
-
-
-def _blob(digest: str) -> Path:
-    return images.STORE / "blobs/sha256" / digest.removeprefix("sha256:")
+    return json.loads(images.blob(_descriptor(name)["digest"]).read_text())

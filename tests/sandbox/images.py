@@ -15,6 +15,7 @@ from .system import CONTAINED, locked, run, step
 
 STORE = CACHE / "images"
 BUILDER = CACHE / "buildah"
+POLICY = f"--signature-policy={BUILDER}/policy.json"
 STAND_IN_PACKAGES = "python3-venv,ca-certificates,procps"
 RECIPES = {
     "operator": ("operator/Dockerfile", "requirements/operator.txt", "operator/oarlock", "operator/oarlock_agent"),
@@ -43,6 +44,10 @@ def descriptor(name: str) -> dict[str, object] | None:
     index = STORE / "index.json"
     entries = json.loads(index.read_text())["manifests"] if index.exists() else []
     return next((e for e in entries if e.get("annotations", {}).get("org.opencontainers.image.ref.name") == name), None)
+
+
+def blob(digest: str) -> Path:
+    return STORE / "blobs/sha256" / digest.removeprefix("sha256:")
 
 
 def _build(role: str, base: str) -> str:
@@ -115,21 +120,30 @@ def _bud(name: str, context: Path, *options: str) -> None:
     # buildah's defaults are higher than root in a container may ask for.
     limits = {"nofile": resource.RLIMIT_NOFILE, "nproc": resource.RLIMIT_NPROC}
     options += tuple(f"--ulimit={name}={resource.getrlimit(limit)[1]}" for name, limit in limits.items())
-    _buildah("build", "--layers", "--isolation=chroot", "--network=host", f"--tag={name}", *options, str(context))
+    _buildah(
+        "build", POLICY, "--layers", "--isolation=chroot", "--network=host", f"--tag={name}", *options, str(context)
+    )
 
 
 def _publish(name: str) -> None:
-    # Uncompressed, a layer that the store already holds is recognised without being read.
-    _buildah("push", "--disable-compression", name, f"oci:{STORE}:{name}")
+    """A push to an OCI folder gzips every layer anew, unless the folder holds it plain. So put the big ones there."""
+    *big_layers, _ = json.loads(_buildah("inspect", "--type=image", name))["OCIv1"]["rootfs"]["diff_ids"]
+    if missing := {blob(digest) for digest in big_layers if not blob(digest).exists()}:
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            _buildah("push", POLICY, "--disable-compression", name, f"dir:{folder}")
+            for layer in missing:
+                layer.parent.mkdir(parents=True, exist_ok=True)
+                Path(folder, layer.name).replace(layer)
+    _buildah("push", POLICY, name, f"oci:{STORE}:{name}")
 
 
-def _buildah(verb: str, *arguments: str) -> None:
+def _buildah(*arguments: str) -> str:
     BUILDER.mkdir(exist_ok=True)
-    policy, config = BUILDER / "policy.json", BUILDER / "containers.conf"
-    policy.write_text(json.dumps({"default": [{"type": "insecureAcceptAnything"}]}))
+    config = BUILDER / "containers.conf"
+    (BUILDER / "policy.json").write_text(json.dumps({"default": [{"type": "insecureAcceptAnything"}]}))
     # buildah insists on finding its network helper, although a build on the host's network never calls it.
     (BUILDER / "netavark").touch(mode=0o755)
     config.write_text(f"[engine]\nhelper_binaries_dir = [{json.dumps(str(BUILDER))}]\n")
     storage = [f"--root={BUILDER}/storage", f"--runroot={BUILDER}/run", "--storage-driver=overlay"]
     environment = tools.environment() | {"CONTAINERS_CONF": str(config)}
-    run(*CONTAINED, "buildah", *storage, verb, f"--signature-policy={policy}", *arguments, env=environment)
+    return run(*CONTAINED, "buildah", *storage, *arguments, env=environment)
