@@ -28,6 +28,10 @@ class Rule:
     field_path: str | None = None
     """The field to blame, such as `.zero.stage`."""
 
+    def as_json(self) -> Json:
+        blame = {"fieldPath": self.field_path} if self.field_path else {}
+        return {"rule": self.expression, "message": self.message, **blame}
+
 
 def immutable(field: str, why: str) -> Rule:
     """Refuse to set, change or remove `field` of an object that exists."""
@@ -38,6 +42,11 @@ def immutable(field: str, why: str) -> Rule:
     )
 
 
+def _name_the_model(schema: Json, model: type) -> None:
+    """Lets the CRD generator find a schema's rules."""
+    schema["x-model"] = f"{model.__module__}.{model.__name__}"
+
+
 class ApiModel(BaseModel):
     model_config = ConfigDict(
         alias_generator=to_camel,
@@ -45,6 +54,7 @@ class ApiModel(BaseModel):
         extra="forbid",
         use_attribute_docstrings=True,
         protected_namespaces=(),
+        json_schema_extra=_name_the_model,
     )
 
     rules: ClassVar[tuple[Rule, ...]] = ()

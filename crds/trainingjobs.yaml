@@ -1,0 +1,842 @@
+# Written by `make generate` from operator/oarlock/api.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: trainingjobs.oarlock.dev
+  labels:
+    app.kubernetes.io/name: oarlock
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+spec:
+  group: oarlock.dev
+  scope: Namespaced
+  names:
+    kind: TrainingJob
+    plural: trainingjobs
+    singular: trainingjob
+    shortNames:
+    - tj
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+      scale:
+        specReplicasPath: .spec.nodes
+        statusReplicasPath: .status.nodes
+    additionalPrinterColumns:
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+      priority: 0
+    - name: Nodes
+      type: integer
+      jsonPath: .status.nodes
+      priority: 0
+    - name: Step
+      type: integer
+      jsonPath: .status.progress.step
+      priority: 0
+    - name: Loss
+      type: number
+      jsonPath: .status.progress.loss
+      priority: 0
+    - name: Restarts
+      type: integer
+      jsonPath: .status.totalRestarts
+      priority: 0
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+      priority: 0
+    - name: Message
+      type: string
+      jsonPath: .status.message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        type: object
+        required:
+        - spec
+        description: A distributed training run that finishes, whatever dies on the way.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            required:
+            - gpusPerNode
+            description: What to train, and on how much. A change to a running job saves, stops and starts it again, unless
+              it only touches limits and timeouts.
+            properties:
+              nodes:
+                type: integer
+                minimum: 1
+                maximum: 4096
+                description: How many pods train together. `kubectl scale` changes it.
+                default: 1
+              minNodes:
+                type: integer
+                minimum: 1
+                maximum: 4096
+                description: 'Makes the job elastic: it trains on as few as this many pods when no more can be had.'
+              gpusPerNode:
+                type: integer
+                minimum: 0
+                maximum: 128
+                description: NVIDIA GPUs in each pod. 0 trains on CPUs, with gloo.
+              processesPerNode:
+                type: integer
+                minimum: 1
+                maximum: 128
+                description: Workers in each pod. If left out, one per GPU, or 1.
+              image:
+                type: string
+                pattern: ^\S+$
+                maxLength: 1024
+                description: Any image with `python3`, 3.8 or newer. If left out, the trainer image that Oarlock was installed
+                  with.
+              command:
+                type: array
+                minItems: 1
+                maxItems: 256
+                description: Your own script, such as `[torchrun, train.py]`. Set exactly one of command and trainer.
+                items:
+                  type: string
+                  maxLength: 32768
+              args:
+                type: array
+                maxItems: 256
+                description: Appended to command.
+                items:
+                  type: string
+                  maxLength: 32768
+                default: []
+              env:
+                type: array
+                maxItems: 256
+                description: Environment variables of the workers.
+                items:
+                  type: object
+                  required:
+                  - name
+                  properties:
+                    name:
+                      type: string
+                      minLength: 1
+                      maxLength: 253
+                      description: The variable's name.
+                    value:
+                      type: string
+                      description: Its value.
+                    valueFrom:
+                      type: object
+                      description: 'Its source, as in a container: secretKeyRef, configMapKeyRef, fieldRef or resourceFieldRef.'
+                      x-kubernetes-preserve-unknown-fields: true
+                  x-kubernetes-validations:
+                  - rule: '!(has(self.value) && has(self.valueFrom))'
+                    message: set only one of value and valueFrom
+                default: []
+              resources:
+                type: object
+                description: What each pod needs besides its GPUs, as in a container.
+                properties:
+                  requests:
+                    type: object
+                    description: 'Such as `{cpu: 32, memory: 256Gi}`.'
+                    x-kubernetes-preserve-unknown-fields: true
+                    default: {}
+                  limits:
+                    type: object
+                    description: 'Such as `{memory: 256Gi, rdma/ib: 1}`.'
+                    x-kubernetes-preserve-unknown-fields: true
+                    default: {}
+                default: {}
+              mounts:
+                type: array
+                maxItems: 64
+                description: Claims, ConfigMaps and Secrets to mount.
+                items:
+                  type: object
+                  required:
+                  - path
+                  properties:
+                    path:
+                      type: string
+                      pattern: ^/
+                      maxLength: 512
+                      description: Where it appears in the container.
+                    claimName:
+                      type: string
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      maxLength: 253
+                      description: A PersistentVolumeClaim to mount.
+                    configMapName:
+                      type: string
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      maxLength: 253
+                      description: A ConfigMap to mount.
+                    secretName:
+                      type: string
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      maxLength: 253
+                      description: A Secret to mount.
+                    subPath:
+                      type: string
+                      minLength: 1
+                      maxLength: 512
+                      description: Mount only this folder or key.
+                    readOnly:
+                      type: boolean
+                      description: Forbid writes. ConfigMaps and Secrets are always read-only.
+                      default: false
+                  x-kubernetes-validations:
+                  - rule: '[has(self.claimName), has(self.configMapName), has(self.secretName)].exists_one(given, given)'
+                    message: set exactly one of claimName, configMapName and secretName
+                  - rule: '!self.path.matches(''^/+oarlock(/|$)'')'
+                    message: /oarlock belongs to the agent
+                    fieldPath: .path
+                default: []
+              podTemplate:
+                type: object
+                description: Merged into each pod last. Lists merge by name, and the main container is named trainer.
+                properties:
+                  metadata:
+                    type: object
+                    description: Added to each pod.
+                    properties:
+                      labels:
+                        type: object
+                        description: Besides the job's own labels, which pods carry too.
+                        additionalProperties:
+                          type: string
+                      annotations:
+                        type: object
+                        description: Such as a scheduler's topology hints.
+                        additionalProperties:
+                          type: string
+                  spec:
+                    type: object
+                    description: Any part of a pod's spec, but for restartPolicy and the main container's command and args.
+                    x-kubernetes-preserve-unknown-fields: true
+              suspend:
+                type: boolean
+                description: True saves and frees the pods. False goes on from there.
+                default: false
+              activeDeadlineSeconds:
+                type: integer
+                minimum: 1
+                description: Save and fail after this much time, not counting time suspended or in a queue.
+              ttlSecondsAfterFinished:
+                type: integer
+                minimum: 0
+                description: Delete the job this long after it has ended. A retained claim stays.
+              scheduling:
+                type: object
+                description: How the job competes for room.
+                properties:
+                  priorityClassName:
+                    type: string
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    maxLength: 253
+                    description: The PriorityClass of the job's pods.
+                  placementTimeoutSeconds:
+                    type: integer
+                    minimum: 0
+                    description: A group that is only partly placed after this long gives its pods back and tries again. 0
+                      waits for ever.
+                    default: 600
+                default: {}
+              recovery:
+                type: object
+                description: What counts as a failure, and how often to try again.
+                properties:
+                  maxRestarts:
+                    type: integer
+                    minimum: 0
+                    description: Restarts allowed since the last checkpoint. Evictions, lost nodes and planned stops do not
+                      count.
+                    default: 3
+                  onExhausted:
+                    type: string
+                    enum:
+                    - Fail
+                    - Suspend
+                    description: What to do when no restart is left. Suspend frees the pods and goes on at the next change
+                      to the spec.
+                    default: Fail
+                  fatalExitCodes:
+                    type: array
+                    maxItems: 255
+                    description: A worker that exits with one of these fails the job at once.
+                    items:
+                      type: integer
+                      minimum: 1
+                      maximum: 255
+                    default: []
+                  hangTimeoutSeconds:
+                    type: integer
+                    minimum: 0
+                    description: Restart after this long without progress. Armed by an attempt's first progress report; 0
+                      turns it off.
+                    default: 300
+                  startupTimeoutSeconds:
+                    type: integer
+                    minimum: 0
+                    description: Restart a job that reports progress if an attempt shows no life for this long before its
+                      first step. 0 turns it off.
+                    default: 1800
+                  gracePeriodSeconds:
+                    type: integer
+                    minimum: 1
+                    maximum: 86400
+                    description: How long workers get to save when a pod is evicted or the job is stopped.
+                    default: 120
+                  progressPattern:
+                    type: string
+                    minLength: 1
+                    maxLength: 1024
+                    description: A Python regular expression that finds progress in an unchanged script's output. It has the
+                      named group step, and may have loss and total.
+                x-kubernetes-validations:
+                - rule: '!has(self.progressPattern) || self.progressPattern.contains(''(?P<step>'')'
+                  message: 'progressPattern needs a group named step, as in: step (?P<step>[0-9]+)'
+                  fieldPath: .progressPattern
+                default: {}
+              checkpoint:
+                type: object
+                required:
+                - volume
+                description: Where checkpoints go. All but volume is for the built-in trainer.
+                properties:
+                  volume:
+                    type: object
+                    description: The checkpoint volume, mounted at /checkpoints. Give size for a claim of the job's own, or
+                      existingClaim.
+                    properties:
+                      size:
+                        type: string
+                        pattern: ^[0-9]+(\.[0-9]+)?(Ki|Mi|Gi|Ti|Pi|k|M|G|T|P)?$
+                        maxLength: 24
+                        description: Size of the claim `<job>-checkpoints`, such as 500Gi. Raising it grows the claim.
+                      maxSize:
+                        type: string
+                        pattern: ^[0-9]+(\.[0-9]+)?(Ki|Mi|Gi|Ti|Pi|k|M|G|T|P)?$
+                        maxLength: 24
+                        description: The claim grows towards this size before it fills, if its storage class allows expansion.
+                      storageClassName:
+                        type: string
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        maxLength: 253
+                        description: Storage class of the claim. The cluster's default class if left out.
+                      accessMode:
+                        type: string
+                        enum:
+                        - ReadWriteMany
+                        - ReadWriteOnce
+                        description: Access mode of the claim. ReadWriteMany for several nodes and ReadWriteOnce for one,
+                          if left out.
+                      retention:
+                        type: string
+                        enum:
+                        - Retain
+                        - Delete
+                        description: Retain, the default, keeps the claim when the job is deleted. Delete removes it with
+                          the job.
+                      existingClaim:
+                        type: string
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        maxLength: 253
+                        description: A claim of your own to use. It is never resized or deleted.
+                      subPath:
+                        type: string
+                        minLength: 1
+                        maxLength: 512
+                        description: The job's folder inside existingClaim.
+                    x-kubernetes-validations:
+                    - rule: has(self.size) != has(self.existingClaim)
+                      message: set exactly one of size and existingClaim
+                    - rule: '!has(self.existingClaim) || !(has(self.maxSize) || has(self.storageClassName) || has(self.accessMode)
+                        || has(self.retention))'
+                      message: maxSize, storageClassName, accessMode and retention do not apply to an existingClaim
+                      fieldPath: .existingClaim
+                    - rule: '!has(self.subPath) || has(self.existingClaim)'
+                      message: subPath needs existingClaim
+                      fieldPath: .subPath
+                    - rule: '!has(self.subPath) || !(self.subPath.startsWith(''/'') || self.subPath.matches(''(^|/)[.][.](/|$)''))'
+                      message: subPath must be a relative path without '..'
+                      fieldPath: .subPath
+                    - rule: '!has(self.size) || quantity(self.size).isGreaterThan(quantity(''0''))'
+                      message: size must be above 0
+                      fieldPath: .size
+                    - rule: '!has(self.maxSize) || !has(self.size) || !quantity(self.maxSize).isLessThan(quantity(self.size))'
+                      message: maxSize must be at least size
+                      fieldPath: .maxSize
+                    - rule: has(self.existingClaim) == has(oldSelf.existingClaim) && (!has(self.existingClaim) || self.existingClaim
+                        == oldSelf.existingClaim)
+                      message: 'existingClaim cannot change: a job keeps one volume for life'
+                      fieldPath: .existingClaim
+                    - rule: has(self.subPath) == has(oldSelf.subPath) && (!has(self.subPath) || self.subPath == oldSelf.subPath)
+                      message: 'subPath cannot change: a job keeps one volume for life'
+                      fieldPath: .subPath
+                    - rule: has(self.storageClassName) == has(oldSelf.storageClassName) && (!has(self.storageClassName) ||
+                        self.storageClassName == oldSelf.storageClassName)
+                      message: 'storageClassName cannot change: a job keeps one volume for life'
+                      fieldPath: .storageClassName
+                    - rule: has(self.accessMode) == has(oldSelf.accessMode) && (!has(self.accessMode) || self.accessMode ==
+                        oldSelf.accessMode)
+                      message: 'accessMode cannot change: a job keeps one volume for life'
+                      fieldPath: .accessMode
+                  everySteps:
+                    type: integer
+                    minimum: 1
+                    description: Save at every multiple of this step count.
+                  everySeconds:
+                    type: integer
+                    minimum: 1
+                    description: Save this long after the last save. With neither interval set, it follows the save cost and
+                      failure rate.
+                  keepLast:
+                    type: integer
+                    minimum: 1
+                    description: How many of the newest checkpoints to keep.
+                    default: 2
+                  keepBest:
+                    type: integer
+                    minimum: 0
+                    description: How many checkpoints with the lowest evaluation loss to keep besides.
+                    default: 0
+                  startFrom:
+                    type: object
+                    required:
+                    - claimName
+                    description: Another job's checkpoint to start from, as long as this job has none of its own. Built-in
+                      trainer only.
+                    properties:
+                      claimName:
+                        type: string
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        maxLength: 253
+                        description: The other job's claim. It is mounted read-only.
+                      subPath:
+                        type: string
+                        minLength: 1
+                        maxLength: 512
+                        description: The other job's folder inside the claim.
+                      step:
+                        description: Latest, Best (by evaluation loss) or a step number.
+                        default: Latest
+                        x-kubernetes-int-or-string: true
+                      restore:
+                        type: string
+                        enum:
+                        - Weights
+                        - All
+                        description: Weights starts a new run at step 0. All also takes the optimizer, step, random state
+                          and data position.
+                        default: Weights
+                    x-kubernetes-validations:
+                    - rule: '!has(self.subPath) || !(self.subPath.startsWith(''/'') || self.subPath.matches(''(^|/)[.][.](/|$)''))'
+                      message: subPath must be a relative path without '..'
+                      fieldPath: .subPath
+                    - rule: 'type(self.step) == int ? self.step > 0 : (self.step == ''Latest'' || self.step == ''Best'')'
+                      message: step must be Latest, Best or a step number
+                      fieldPath: .step
+              trainer:
+                type: object
+                description: Train with the built-in DeepSpeed trainer. Set exactly one of command and trainer.
+                x-kubernetes-preserve-unknown-fields: true
+                properties: {}
+            x-kubernetes-validations:
+            - rule: has(self.command) != has(self.trainer)
+              message: set exactly one of command and trainer
+            - rule: has(self.command) == has(oldSelf.command)
+              message: a job cannot change between command and trainer
+            - rule: has(self.command) || size(self.args) == 0
+              message: args needs command
+              fieldPath: .args
+            - rule: '!has(self.minNodes) || self.minNodes <= self.nodes'
+              message: minNodes must not be above nodes
+              fieldPath: .minNodes
+            - rule: '!has(self.trainer) || has(self.checkpoint)'
+              message: the trainer needs checkpoint.volume
+              fieldPath: .checkpoint
+            - rule: has(self.checkpoint) == has(oldSelf.checkpoint)
+              message: 'checkpoint cannot be added or removed: a job keeps one volume for life'
+              fieldPath: .checkpoint
+            - rule: has(self.trainer) || !has(self.checkpoint) || !(has(self.checkpoint.everySteps) || has(self.checkpoint.everySeconds)
+                || has(self.checkpoint.startFrom) || self.checkpoint.keepLast != 2 || self.checkpoint.keepBest != 0)
+              message: 'a command saves and resumes by itself: set only checkpoint.volume'
+              fieldPath: .checkpoint
+            - rule: self.nodes == 1 || !has(self.checkpoint) || !has(self.checkpoint.volume.accessMode) || self.checkpoint.volume.accessMode
+                == 'ReadWriteMany'
+              message: several nodes need a ReadWriteMany volume
+              fieldPath: .checkpoint.volume.accessMode
+            - rule: '!has(self.checkpoint) || !self.mounts.exists(mount, mount.path in [''/checkpoints'', ''/checkpoints/''])'
+              message: /checkpoints is where checkpoint.volume is mounted
+              fieldPath: .mounts
+            - rule: '!has(self.trainer) || !has(self.recovery.progressPattern)'
+              message: 'progressPattern is for a command: the trainer reports its own progress'
+              fieldPath: .recovery.progressPattern
+            - rule: '!has(self.trainer) || !has(self.processesPerNode) || self.gpusPerNode == 0 || self.processesPerNode <=
+                self.gpusPerNode'
+              message: the trainer needs a GPU for each process
+              fieldPath: .processesPerNode
+            - rule: self.gpusPerNode > 0 || !has(self.trainer) || !has(self.trainer.precision) || self.trainer.precision !=
+                'fp16'
+              message: 'fp16 needs a GPU: use bf16 or fp32 with gpusPerNode 0'
+              fieldPath: .trainer.precision
+            - rule: '!(has(self.command) && self.command[0] == ''torchrun'' && size((self.command + self.args)) > 1 && (self.command
+                + self.args)[1] == ''--standalone'')'
+              message: --standalone would train one model per pod; write [torchrun, SCRIPT], with no flags
+              fieldPath: .command
+            - rule: '!(has(self.command) && self.command[0] == ''accelerate'' && self.nodes > 1 && !(self.command + self.args).exists(word,
+                word.startsWith(''--machine_rank'') || word.startsWith(''--machine-rank'')))'
+              message: accelerate launch without --machine_rank would train one model per pod; write [torchrun, SCRIPT]
+              fieldPath: .command
+            - rule: '!(has(self.command) && self.command[0] == ''deepspeed'' && self.nodes > 1 && !(self.command + self.args).exists(word,
+                word.startsWith(''--node_rank'')))'
+              message: deepspeed without --node_rank would train one model per pod; write [torchrun, SCRIPT]
+              fieldPath: .command
+          status:
+            type: object
+            description: What the job is doing.
+            properties:
+              phase:
+                type: string
+                enum:
+                - Pending
+                - Running
+                - Restarting
+                - Suspended
+                - Complete
+                - Failed
+                description: Pending, Running, Restarting, Suspended, Complete or Failed.
+              message:
+                type: string
+                description: 'One line: why it waits, or why it failed.'
+              conditions:
+                type: array
+                description: For `kubectl wait --for=condition=Complete`, as with a Job.
+                items:
+                  type: object
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - lastTransitionTime
+                  properties:
+                    type:
+                      type: string
+                      description: Running, Suspended, Complete, Failed or AgentsReachable.
+                    status:
+                      type: string
+                      enum:
+                      - 'True'
+                      - 'False'
+                      description: Whether it holds.
+                    reason:
+                      type: string
+                      description: The cause, as one word.
+                    message:
+                      type: string
+                      description: The cause, as a sentence.
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                      description: When status last changed.
+              observedGeneration:
+                type: integer
+                description: The generation of the spec that this status is about.
+              startTime:
+                type: string
+                format: date-time
+                description: When the job first asked for pods.
+              completionTime:
+                type: string
+                format: date-time
+                description: When it became Complete or Failed.
+              image:
+                type: string
+                description: The image of its pods.
+              attempt:
+                type: integer
+                description: Runs of the whole group so far.
+              restarts:
+                type: integer
+                description: 'Charged since the last checkpoint: what maxRestarts limits.'
+              totalRestarts:
+                type: integer
+                description: Charged in all.
+              nodes:
+                type: integer
+                description: Pods in the current attempt, or the last one.
+              progress:
+                type: object
+                required:
+                - step
+                description: The newest report of the workers.
+                properties:
+                  step:
+                    type: integer
+                    description: Steps done.
+                  totalSteps:
+                    type: integer
+                    description: Steps in all.
+                  loss:
+                    type: number
+                    description: Training loss.
+                  tokensPerSecond:
+                    type: integer
+                    description: Of the whole job.
+                  remainingSeconds:
+                    type: integer
+                    description: At the current speed.
+              checkpoint:
+                type: object
+                description: What is on the volume.
+                properties:
+                  claimName:
+                    type: string
+                    description: The claim mounted at /checkpoints.
+                  latestStep:
+                    type: integer
+                    description: The step that the next attempt starts from.
+                  bestStep:
+                    type: integer
+                    description: The kept step with the lowest evaluation loss.
+                  error:
+                    type: string
+                    description: Why the last save failed, until one succeeds.
+              recentFailures:
+                type: array
+                description: The last ten, oldest first.
+                items:
+                  type: object
+                  required:
+                  - attempt
+                  - reason
+                  - time
+                  properties:
+                    attempt:
+                      type: integer
+                      description: The attempt that it ended.
+                    reason:
+                      type: string
+                      description: Such as WorkerCrashed, Hung, Disrupted or NodeLost.
+                    charged:
+                      type: boolean
+                      description: Whether it counts against maxRestarts.
+                    rank:
+                      type: integer
+                      description: The first worker to fail, if one is to blame.
+                    exitCode:
+                      type: integer
+                      description: That worker's own exit code; 128 plus the number, for a signal.
+                    step:
+                      type: integer
+                      description: The last step that the attempt reported.
+                    pod:
+                      type: string
+                      description: The pod to blame.
+                    node:
+                      type: string
+                      description: That pod's node.
+                    message:
+                      type: string
+                      description: What happened, such as the end of the traceback.
+                    time:
+                      type: string
+                      format: date-time
+                      description: When it happened.
+              group:
+                type: object
+                description: The operator's own record of the job's pods and attempts. It may change between releases.
+                properties:
+                  stage:
+                    type: string
+                    enum:
+                    - Assembling
+                    - Running
+                    - Stopping
+                  members:
+                    type: array
+                    items:
+                      type: object
+                      required:
+                      - index
+                      - incarnation
+                      properties:
+                        index:
+                          type: integer
+                        incarnation:
+                          type: integer
+                        uid:
+                          type: string
+                          description: Of its pod, once that has been seen. From then on the pod is never made again.
+                        rank:
+                          type: integer
+                          description: Its node rank in the current attempt, if it takes part.
+                        createAt:
+                          type: string
+                          format: date-time
+                        stillbirths:
+                          type: integer
+                          description: Pods in a row at this index that ended before they joined an attempt.
+                  incarnation:
+                    type: integer
+                    description: The highest given out.
+                  current:
+                    type: object
+                    required:
+                    - startTime
+                    - nodesWanted
+                    - masterAddress
+                    - masterPort
+                    properties:
+                      startTime:
+                        type: string
+                        format: date-time
+                      nodesWanted:
+                        type: integer
+                      masterAddress:
+                        type: string
+                      masterPort:
+                        type: integer
+                      step:
+                        type: integer
+                      committed:
+                        type: boolean
+                        description: Whether it has saved a newer checkpoint than any before.
+                  stop:
+                    type: object
+                    required:
+                    - mode
+                    - deadline
+                    - cause
+                    properties:
+                      mode:
+                        type: string
+                        enum:
+                        - Save
+                        - Dump
+                        - Kill
+                      deadline:
+                        type: string
+                        format: date-time
+                        description: When Save or Dump gives way to Kill.
+                      cause:
+                        type: object
+                        required:
+                        - attempt
+                        - reason
+                        - time
+                        - precedence
+                        properties:
+                          attempt:
+                            type: integer
+                            description: The attempt that it ended.
+                          reason:
+                            type: string
+                            description: Such as WorkerCrashed, Hung, Disrupted or NodeLost.
+                          charged:
+                            type: boolean
+                            description: Whether it counts against maxRestarts.
+                          rank:
+                            type: integer
+                            description: The first worker to fail, if one is to blame.
+                          exitCode:
+                            type: integer
+                            description: That worker's own exit code; 128 plus the number, for a signal.
+                          step:
+                            type: integer
+                            description: The last step that the attempt reported.
+                          pod:
+                            type: string
+                            description: The pod to blame.
+                          node:
+                            type: string
+                            description: That pod's node.
+                          message:
+                            type: string
+                            description: What happened, such as the end of the traceback.
+                          time:
+                            type: string
+                            format: date-time
+                            description: When it happened.
+                          precedence:
+                            type: integer
+                            enum:
+                            - 10
+                            - 20
+                            - 30
+                            - 40
+                            - 45
+                            - 50
+                            - 60
+                            - 70
+                            - 80
+                            description: 'Of several causes, the lowest explains the others. Clocks cannot tell: an echo is
+                              often heard first.'
+                  defaultImage:
+                    type: string
+                  podDefaults:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  podHash:
+                    type: string
+                  runHash:
+                    type: string
+                  sameSpecSinceAttempt:
+                    type: integer
+                  assemblingSince:
+                    type: string
+                    format: date-time
+                  nextAttemptAt:
+                    type: string
+                    format: date-time
+                  fruitlessAttempts:
+                    type: integer
+                  heldAtGeneration:
+                    type: integer
+                    description: 'Set while `onExhausted: Suspend` holds the job.'
+                  partlyPlacedSince:
+                    type: string
+                    format: date-time
+                  placementRetries:
+                    type: integer
+                  setback:
+                    type: string
+                    description: Why the last pods had to be given up.
+                  avoidNodes:
+                    type: array
+                    items:
+                      type: string
+                  highestCheckpointStep:
+                    type: integer
+                  failureCounts:
+                    type: object
+                    additionalProperties:
+                      type: integer
+                  runningSeconds:
+                    type: number
+                    description: Of the attempts that have ended.
+                  activeSeconds:
+                    type: number
+                    description: Counted towards the deadline before `activeSince`.
+                  activeSince:
+                    type: string
+                    format: date-time
+                  writtenAt:
+                    type: string
+                    format: date-time
+        x-kubernetes-validations:
+        - rule: size(self.metadata.name) <= 50 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
+          message: 'metadata.name becomes a hostname: use at most 50 lower-case letters, digits and ''-'', starting with a
+            letter'

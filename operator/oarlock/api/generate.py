@@ -1,0 +1,38 @@
+"""Writes the files that follow from the models. Run it in the repository's root."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+import yaml
+
+from oarlock.api import crd, reference
+
+
+def generated_files() -> dict[Path, str]:
+    # Through JSON, so that YAML finds no shared object to write as an alias.
+    definition = yaml.safe_dump(json.loads(json.dumps(crd.definition())), sort_keys=False, width=120)
+    manifest = f"# Written by `make generate` from operator/oarlock/api.\n{definition}"
+    return {
+        Path("crds/trainingjobs.yaml"): manifest,
+        Path("charts/oarlock/files/crd.yaml"): manifest,
+        Path("docs/reference.md"): reference.page(),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true", help="write nothing, and fail if a file is stale")
+    check = parser.parse_args().check
+    stale = {path: text for path, text in generated_files().items() if not path.exists() or path.read_text() != text}
+    if check and stale:
+        sys.exit(f"stale: {', '.join(map(str, stale))}. Run `make generate`.")
+    for path, text in stale.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        print(f"wrote {path}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,72 @@
+"""The TrainingJob object, and the names of what belongs to it."""
+
+from pydantic import ConfigDict
+
+from oarlock.api.base import API_VERSION, GROUP, KIND, ApiModel, Rule
+from oarlock.api.spec import TrainingJobSpec
+from oarlock.api.status import Member, Time, TrainingJobStatus
+
+JOB_LABEL = f"{GROUP}/job"
+JOB_UID_LABEL = f"{GROUP}/job-uid"
+INDEX_LABEL = f"{GROUP}/index"
+INCARNATION_LABEL = f"{GROUP}/incarnation"
+ORDER_ANNOTATION = f"{GROUP}/order"
+ORDER_STAMP_ANNOTATION = f"{GROUP}/order-stamp"
+MAIN_CONTAINER = "trainer"
+AGENT_PORT_NAME = "oarlock-agent"
+CHECKPOINT_DIR = "/checkpoints"
+START_FROM_DIR = "/oarlock/start-from"
+
+MAX_NAME_CHARS = 50
+NAME_PATTERN = "^[a-z]([-a-z0-9]*[a-z0-9])?$"
+RENDEZVOUS_PORTS = 15
+"""Attempts take turns on the ports that follow the agent's."""
+
+
+class Metadata(ApiModel):
+    model_config = ConfigDict(extra="ignore")
+
+    name: str
+    namespace: str = "default"
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 1
+    labels: dict[str, str] = {}
+    creation_timestamp: Time | None = None
+    deletion_timestamp: Time | None = None
+
+
+class TrainingJob(ApiModel):
+    """A distributed training run that finishes, whatever dies on the way."""
+
+    api_version: str = API_VERSION
+    kind: str = KIND
+    metadata: Metadata
+    spec: TrainingJobSpec
+    status: TrainingJobStatus = TrainingJobStatus()
+
+    rules = (
+        Rule(
+            f"size(self.metadata.name) <= {MAX_NAME_CHARS} && self.metadata.name.matches('{NAME_PATTERN}')",
+            f"metadata.name becomes a hostname: use at most {MAX_NAME_CHARS} lower-case letters, digits and '-', "
+            "starting with a letter",
+        ),
+    )
+
+    def pod_name(self, member: Member) -> str:
+        """Never used twice, not even by a later job of the same name."""
+        return f"{self.metadata.name}-{member.index}-{member.incarnation}-{self.metadata.uid[:5]}"
+
+    @property
+    def agent_config_map_name(self) -> str:
+        return f"{self.metadata.name}-agent-{self.metadata.uid[:5]}"
+
+    @property
+    def claim_name(self) -> str | None:
+        if self.spec.checkpoint is None:
+            return None
+        return self.spec.checkpoint.volume.existing_claim or f"{self.metadata.name}-checkpoints"
+
+    @property
+    def makes_claim(self) -> bool:
+        return self.spec.checkpoint is not None and self.spec.checkpoint.volume.existing_claim is None

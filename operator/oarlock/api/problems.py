@@ -1,0 +1,36 @@
+"""What is wrong with a spec that the schema and its CEL rules cannot see."""
+
+import re
+
+from oarlock.api.job import MAIN_CONTAINER
+from oarlock.api.launchers import launcher_problem
+from oarlock.api.spec import TrainingJobSpec
+
+
+def find_problem(spec: TrainingJobSpec) -> str | None:
+    return _command_problem(spec) or _pattern_problem(spec) or _template_problem(spec)
+
+
+def _command_problem(spec: TrainingJobSpec) -> str | None:
+    problem = launcher_problem([*(spec.command or []), *spec.args], spec.nodes)
+    return problem and f"command: {problem}"
+
+
+def _pattern_problem(spec: TrainingJobSpec) -> str | None:
+    try:
+        re.compile(spec.recovery.progress_pattern or "")
+    except (re.error, OverflowError, RecursionError) as error:
+        return f"recovery.progressPattern is not a regular expression: {error}"
+    return None
+
+
+def _template_problem(spec: TrainingJobSpec) -> str | None:
+    pod = spec.pod_template.spec if spec.pod_template else {}
+    if pod.get("restartPolicy", "Never") != "Never":
+        return "podTemplate: restartPolicy must be Never, since the operator restarts all workers together"
+    containers = pod.get("containers", [])
+    if not isinstance(containers, list) or not all(isinstance(one, dict) and one.get("name") for one in containers):
+        return f"podTemplate: containers must be a list, each with a name; the main one is {MAIN_CONTAINER}"
+    if any(one["name"] == MAIN_CONTAINER and one.keys() & {"command", "args"} for one in containers):
+        return "podTemplate: the main container runs the agent; move its command and args to spec.command and spec.args"
+    return None

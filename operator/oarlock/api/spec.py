@@ -1,0 +1,131 @@
+"""`spec`: what the user asks for."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from oarlock.api.base import ApiModel, Rule
+from oarlock.api.checkpoint import Checkpoint
+from oarlock.api.pod import EnvVar, Mount, PodTemplate, Resources
+from oarlock.api.recovery import Recovery
+from oarlock.api.scheduling import Scheduling
+from oarlock.api.trainer import Trainer
+
+MAX_NODES = 4096
+
+Words = Annotated[list[Annotated[str, Field(max_length=32768)]], Field(max_length=256)]
+
+_WORDS = "(self.command + self.args)"
+
+
+def _launcher_rule(program: str, misuse: str, message: str) -> Rule:
+    """Catches the plain forms at apply. `launchers.py` finds the rest, such as those inside a shell line."""
+    return Rule(f"!(has(self.command) && self.command[0] == '{program}' && {misuse})", message, ".command")
+
+
+def _lacks_on_several_nodes(*flags: str) -> str:
+    given = " || ".join(f"word.startsWith('{flag}')" for flag in flags)
+    return f"self.nodes > 1 && !{_WORDS}.exists(word, {given})"
+
+
+class TrainingJobSpec(ApiModel):
+    """What to train, and on how much. A change to a running job saves, stops and starts it again, unless it only
+    touches limits and timeouts."""
+
+    nodes: Annotated[int, Field(ge=1, le=MAX_NODES)] = 1
+    """How many pods train together. `kubectl scale` changes it."""
+    min_nodes: Annotated[int, Field(ge=1, le=MAX_NODES)] | None = None
+    """Makes the job elastic: it trains on as few as this many pods when no more can be had."""
+    gpus_per_node: Annotated[int, Field(ge=0, le=128)]
+    """NVIDIA GPUs in each pod. 0 trains on CPUs, with gloo."""
+    processes_per_node: Annotated[int, Field(ge=1, le=128)] | None = None
+    """Workers in each pod. If left out, one per GPU, or 1."""
+    image: Annotated[str, Field(pattern=r"^\S+$", max_length=1024)] | None = None
+    """Any image with `python3`, 3.8 or newer. If left out, the trainer image that Oarlock was installed with."""
+    command: Annotated[Words, Field(min_length=1)] | None = None
+    """Your own script, such as `[torchrun, train.py]`. Set exactly one of command and trainer."""
+    args: Words = []
+    """Appended to command."""
+    env: Annotated[list[EnvVar], Field(max_length=256)] = []
+    """Environment variables of the workers."""
+    resources: Resources = Resources()
+    mounts: Annotated[list[Mount], Field(max_length=64)] = []
+    """Claims, ConfigMaps and Secrets to mount."""
+    pod_template: PodTemplate | None = None
+    suspend: bool = False
+    """True saves and frees the pods. False goes on from there."""
+    active_deadline_seconds: Annotated[int, Field(ge=1)] | None = None
+    """Save and fail after this much time, not counting time suspended or in a queue."""
+    ttl_seconds_after_finished: Annotated[int, Field(ge=0)] | None = None
+    """Delete the job this long after it has ended. A retained claim stays."""
+    scheduling: Scheduling = Scheduling()
+    recovery: Recovery = Recovery()
+    checkpoint: Checkpoint | None = None
+    trainer: Trainer | None = None
+
+    rules = (
+        Rule("has(self.command) != has(self.trainer)", "set exactly one of command and trainer"),
+        Rule("has(self.command) == has(oldSelf.command)", "a job cannot change between command and trainer"),
+        Rule("has(self.command) || size(self.args) == 0", "args needs command", ".args"),
+        Rule("!has(self.minNodes) || self.minNodes <= self.nodes", "minNodes must not be above nodes", ".minNodes"),
+        Rule("!has(self.trainer) || has(self.checkpoint)", "the trainer needs checkpoint.volume", ".checkpoint"),
+        Rule(
+            "has(self.checkpoint) == has(oldSelf.checkpoint)",
+            "checkpoint cannot be added or removed: a job keeps one volume for life",
+            ".checkpoint",
+        ),
+        Rule(
+            "has(self.trainer) || !has(self.checkpoint) || !(has(self.checkpoint.everySteps) || "
+            "has(self.checkpoint.everySeconds) || has(self.checkpoint.startFrom) || "
+            "self.checkpoint.keepLast != 2 || self.checkpoint.keepBest != 0)",
+            "a command saves and resumes by itself: set only checkpoint.volume",
+            ".checkpoint",
+        ),
+        Rule(
+            "self.nodes == 1 || !has(self.checkpoint) || !has(self.checkpoint.volume.accessMode) || "
+            "self.checkpoint.volume.accessMode == 'ReadWriteMany'",
+            "several nodes need a ReadWriteMany volume",
+            ".checkpoint.volume.accessMode",
+        ),
+        Rule(
+            "!has(self.checkpoint) || !self.mounts.exists(mount, mount.path in ['/checkpoints', '/checkpoints/'])",
+            "/checkpoints is where checkpoint.volume is mounted",
+            ".mounts",
+        ),
+        Rule(
+            "!has(self.trainer) || !has(self.recovery.progressPattern)",
+            "progressPattern is for a command: the trainer reports its own progress",
+            ".recovery.progressPattern",
+        ),
+        Rule(
+            "!has(self.trainer) || !has(self.processesPerNode) || self.gpusPerNode == 0 || "
+            "self.processesPerNode <= self.gpusPerNode",
+            "the trainer needs a GPU for each process",
+            ".processesPerNode",
+        ),
+        Rule(
+            "self.gpusPerNode > 0 || !has(self.trainer) || !has(self.trainer.precision) || "
+            "self.trainer.precision != 'fp16'",
+            "fp16 needs a GPU: use bf16 or fp32 with gpusPerNode 0",
+            ".trainer.precision",
+        ),
+        _launcher_rule(
+            "torchrun",
+            f"size({_WORDS}) > 1 && {_WORDS}[1] == '--standalone'",
+            "--standalone would train one model per pod; write [torchrun, SCRIPT], with no flags",
+        ),
+        _launcher_rule(
+            "accelerate",
+            _lacks_on_several_nodes("--machine_rank", "--machine-rank"),
+            "accelerate launch without --machine_rank would train one model per pod; write [torchrun, SCRIPT]",
+        ),
+        _launcher_rule(
+            "deepspeed",
+            _lacks_on_several_nodes("--node_rank"),
+            "deepspeed without --node_rank would train one model per pod; write [torchrun, SCRIPT]",
+        ),
+    )
+
+    @property
+    def workers_per_node(self) -> int:
+        return self.processes_per_node or self.gpus_per_node or 1

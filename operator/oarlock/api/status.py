@@ -1,0 +1,231 @@
+"""`status`: what the job is doing, and all that the operator remembers of it."""
+
+from datetime import UTC, datetime
+from enum import IntEnum, StrEnum
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ConfigDict, PlainSerializer, WithJsonSchema
+
+from oarlock.api.base import ApiModel, Json
+
+
+def parse_time(value: Any) -> Any:
+    return datetime.fromisoformat(value).timestamp() if isinstance(value, str) else value
+
+
+def format_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+# Unix seconds here, RFC 3339 in the cluster.
+Time = Annotated[
+    float,
+    BeforeValidator(parse_time),
+    PlainSerializer(format_time, when_used="json"),
+    WithJsonSchema({"type": "string", "format": "date-time"}),
+]
+
+
+class StatusModel(ApiModel):
+    # After a rollback, the operator meets fields that a newer one wrote.
+    model_config = ConfigDict(extra="ignore")
+    stores_defaults = False
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    RESTARTING = "Restarting"
+    SUSPENDED = "Suspended"
+    COMPLETE = "Complete"
+    FAILED = "Failed"
+
+
+class Condition(StatusModel):
+    type: str
+    """Running, Suspended, Complete, Failed or AgentsReachable."""
+    status: Literal["True", "False"]
+    """Whether it holds."""
+    reason: str
+    """The cause, as one word."""
+    message: str = ""
+    """The cause, as a sentence."""
+    last_transition_time: Time
+    """When status last changed."""
+
+
+class Progress(StatusModel):
+    """The newest report of the workers."""
+
+    step: int
+    """Steps done."""
+    total_steps: int | None = None
+    """Steps in all."""
+    loss: float | None = None
+    """Training loss."""
+    tokens_per_second: int | None = None
+    """Of the whole job."""
+    remaining_seconds: int | None = None
+    """At the current speed."""
+
+
+class CheckpointStatus(StatusModel):
+    """What is on the volume."""
+
+    claim_name: str | None = None
+    """The claim mounted at /checkpoints."""
+    latest_step: int | None = None
+    """The step that the next attempt starts from."""
+    best_step: int | None = None
+    """The kept step with the lowest evaluation loss."""
+    error: str | None = None
+    """Why the last save failed, until one succeeds."""
+
+
+class Failure(StatusModel):
+    attempt: int
+    """The attempt that it ended."""
+    reason: str
+    """Such as WorkerCrashed, Hung, Disrupted or NodeLost."""
+    charged: bool = False
+    """Whether it counts against maxRestarts."""
+    rank: int | None = None
+    """The first worker to fail, if one is to blame."""
+    exit_code: int | None = None
+    """That worker's own exit code; 128 plus the number, for a signal."""
+    step: int | None = None
+    """The last step that the attempt reported."""
+    pod: str | None = None
+    """The pod to blame."""
+    node: str | None = None
+    """That pod's node."""
+    message: str = ""
+    """What happened, such as the end of the traceback."""
+    time: Time
+    """When it happened."""
+
+
+class Stage(StrEnum):
+    ASSEMBLING = "Assembling"
+    RUNNING = "Running"
+    STOPPING = "Stopping"
+
+
+class Precedence(IntEnum):
+    """Of several causes, the lowest explains the others. Clocks cannot tell: an echo is often heard first."""
+
+    LOSS = 10
+    OUT_OF_MEMORY = 20
+    SILENCE = 30
+    NOTICE = 40
+    PLANNED = 45
+    FATAL = 50
+    OWN_ERROR = 60
+    HANG = 70
+    ECHO = 80
+
+
+class Cause(Failure):
+    precedence: Precedence
+
+
+class Stop(StatusModel):
+    mode: Literal["Save", "Dump", "Kill"]
+    deadline: Time
+    """When Save or Dump gives way to Kill."""
+    cause: Cause
+
+
+class Member(StatusModel):
+    index: int
+    incarnation: int
+    uid: str | None = None
+    """Of its pod, once that has been seen. From then on the pod is never made again."""
+    rank: int | None = None
+    """Its node rank in the current attempt, if it takes part."""
+    create_at: Time | None = None
+    stillbirths: int | None = None
+    """Pods in a row at this index that ended before they joined an attempt."""
+
+
+class Attempt(StatusModel):
+    start_time: Time
+    nodes_wanted: int
+    master_address: str
+    master_port: int
+    step: int | None = None
+    committed: bool = False
+    """Whether it has saved a newer checkpoint than any before."""
+
+
+class Group(StatusModel):
+    """The operator's own record of the job's pods and attempts. It may change between releases."""
+
+    stage: Stage = Stage.ASSEMBLING
+    members: list[Member] = []
+    incarnation: int = 0
+    """The highest given out."""
+    current: Attempt | None = None
+    stop: Stop | None = None
+
+    default_image: str | None = None
+    pod_defaults: Json = {}
+    pod_hash: str = ""
+    run_hash: str = ""
+    same_spec_since_attempt: int = 0
+
+    assembling_since: Time | None = None
+    next_attempt_at: Time | None = None
+    fruitless_attempts: int = 0
+    held_at_generation: int | None = None
+    """Set while `onExhausted: Suspend` holds the job."""
+    partly_placed_since: Time | None = None
+    placement_retries: int = 0
+    setback: str | None = None
+    """Why the last pods had to be given up."""
+    avoid_nodes: list[str] = []
+
+    highest_checkpoint_step: int | None = None
+    failure_counts: dict[str, int] = {}
+    running_seconds: float = 0
+    """Of the attempts that have ended."""
+    active_seconds: float = 0
+    """Counted towards the deadline before `activeSince`."""
+    active_since: Time | None = None
+    written_at: Time | None = None
+
+
+class TrainingJobStatus(StatusModel):
+    """What the job is doing."""
+
+    phase: Phase = Phase.PENDING
+    """Pending, Running, Restarting, Suspended, Complete or Failed."""
+    message: str | None = None
+    """One line: why it waits, or why it failed."""
+    conditions: list[Condition] = []
+    """For `kubectl wait --for=condition=Complete`, as with a Job."""
+    observed_generation: int | None = None
+    """The generation of the spec that this status is about."""
+    start_time: Time | None = None
+    """When the job first asked for pods."""
+    completion_time: Time | None = None
+    """When it became Complete or Failed."""
+    image: str | None = None
+    """The image of its pods."""
+    attempt: int = 0
+    """Runs of the whole group so far."""
+    restarts: int = 0
+    """Charged since the last checkpoint: what maxRestarts limits."""
+    total_restarts: int = 0
+    """Charged in all."""
+    nodes: int = 0
+    """Pods in the current attempt, or the last one."""
+    progress: Progress | None = None
+    checkpoint: CheckpointStatus | None = None
+    recent_failures: list[Failure] = []
+    """The last ten, oldest first."""
+    group: Group = Group()
+
+    @property
+    def has_ended(self) -> bool:
+        return self.phase in (Phase.COMPLETE, Phase.FAILED)
