@@ -450,9 +450,378 @@ spec:
                       fieldPath: .step
               trainer:
                 type: object
+                required:
+                - model
+                - data
                 description: Train with the built-in DeepSpeed trainer. Set exactly one of command and trainer.
-                x-kubernetes-preserve-unknown-fields: true
-                properties: {}
+                properties:
+                  task:
+                    type: string
+                    enum:
+                    - CausalLM
+                    - Seq2Seq
+                    description: 'CausalLM for decoders such as Llama and GPT-2, Seq2Seq for encoder-decoders such as T5.
+                      Default: CausalLM.'
+                  model:
+                    type: object
+                    description: 'The model: pretrained, by nameOrPath, or new, from config alone. No code of the model''s
+                      own is ever run.'
+                    properties:
+                      nameOrPath:
+                        type: string
+                        minLength: 1
+                        maxLength: 1024
+                        description: A name on the Hugging Face hub, or the path of a folder in the pod.
+                      revision:
+                        type: string
+                        minLength: 1
+                        maxLength: 1024
+                        description: 'The hub model''s branch, tag or commit. Default: main.'
+                      config:
+                        type: object
+                        description: Values for the model's config.json. Without nameOrPath it needs model_type, and weights
+                          start at random.
+                        x-kubernetes-preserve-unknown-fields: true
+                      tokenizer:
+                        type: string
+                        minLength: 1
+                        maxLength: 1024
+                        description: A tokenizer's hub name or folder. If left out, the model's own, or a byte-level one for
+                          a new model.
+                    x-kubernetes-validations:
+                    - rule: has(self.nameOrPath) || has(self.config)
+                      message: set nameOrPath, or config to train from scratch
+                    - rule: '!has(self.revision) || has(self.nameOrPath)'
+                      message: revision needs nameOrPath
+                      fieldPath: .revision
+                  lora:
+                    type: object
+                    description: Train low-rank adapters only. final/ holds the merged model, and final/adapter/ the adapter.
+                    properties:
+                      rank:
+                        type: integer
+                        minimum: 1
+                        description: 'The adapters'' rank. Default: 16.'
+                      alpha:
+                        type: integer
+                        minimum: 1
+                        description: 'An adapter''s output is scaled by alpha / rank. Default: 32.'
+                      targetModules:
+                        type: array
+                        maxItems: 64
+                        description: Names of the layers to adapt, such as q_proj. If empty, every linear layer but the output
+                          layer.
+                        items:
+                          type: string
+                          minLength: 1
+                          maxLength: 1024
+                  data:
+                    type: object
+                    required:
+                    - train
+                    description: Text, JSON Lines, JSON, CSV or Parquet, with rows of text, prompt and completion, messages
+                      or input_ids.
+                    properties:
+                      train:
+                        type: string
+                        minLength: 1
+                        maxLength: 1024
+                        description: A file, a folder, a glob, or a hub data set as owner/name[:subset][@split].
+                      eval:
+                        type: string
+                        minLength: 1
+                        maxLength: 1024
+                        description: The evaluation set, in the same forms. The split of a hub data set is validation if left
+                          out.
+                      textField:
+                        type: string
+                        minLength: 1
+                        maxLength: 1024
+                        description: 'The field that holds a row''s plain text. Default: text.'
+                      sequenceLength:
+                        type: integer
+                        minimum: 2
+                        description: 'Tokens per sample, or per source with Seq2Seq. Text is packed to this length, and longer
+                          rows are truncated. Default: 1024.'
+                      targetLength:
+                        type: integer
+                        minimum: 2
+                        description: 'Seq2Seq only: longer completions are truncated to this many tokens. Default: 128.'
+                      shuffle:
+                        type: boolean
+                        description: 'Whether each epoch has an order of its own, which follows from the seed. Default: true.'
+                      workers:
+                        type: integer
+                        minimum: 0
+                        maximum: 64
+                        description: 'Threads per rank that prepare batches ahead of the step. Default: 2.'
+                  steps:
+                    type: integer
+                    minimum: 1
+                    description: How many updates to make. Set exactly one of steps and epochs.
+                  epochs:
+                    type: number
+                    description: How many passes over the data to make, rounded up to whole steps.
+                    minimum: 0
+                    exclusiveMinimum: true
+                  globalBatchSize:
+                    type: integer
+                    minimum: 1
+                    description: 'Samples per update, at any number of nodes. Default: 64.'
+                  microBatchSize:
+                    type: integer
+                    minimum: 1
+                    description: 'The most samples that a rank runs at once. It sets memory use and speed, and not the result.
+                      Default: 4.'
+                  seed:
+                    type: integer
+                    minimum: 0
+                    maximum: 4294967295
+                    description: 'Decides new weights, the order of the data, and dropout. Default: 0.'
+                  precision:
+                    type: string
+                    enum:
+                    - bf16
+                    - fp16
+                    - fp32
+                    description: bf16 and fp16 keep fp32 master weights. If left out, bf16 on GPUs and fp32 on CPUs.
+                  lossScale:
+                    type: object
+                    description: Dynamic loss scaling, for fp16. A step whose gradients overflow is skipped on all ranks.
+                    properties:
+                      initial:
+                        type: number
+                        description: 'The scale of the first step. Default: 65536.'
+                        minimum: 0
+                        exclusiveMinimum: true
+                      min:
+                        type: number
+                        description: 'The lowest scale. A streak of overflows at this scale fails the job as Diverged. Default:
+                          1.'
+                        minimum: 0
+                        exclusiveMinimum: true
+                      max:
+                        type: number
+                        description: 'The highest scale. Default: 4294967296.'
+                        minimum: 0
+                        exclusiveMinimum: true
+                      growthFactor:
+                        type: number
+                        minimum: 1
+                        description: 'What the scale is multiplied by after growthInterval steps without an overflow. Default:
+                          2.'
+                      backoffFactor:
+                        type: number
+                        description: 'What the scale is multiplied by after an overflow. Default: 0.5.'
+                        minimum: 0
+                        exclusiveMinimum: true
+                        maximum: 1
+                        exclusiveMaximum: true
+                      growthInterval:
+                        type: integer
+                        minimum: 1
+                        description: 'Steps without an overflow before the scale grows. Default: 1000.'
+                      hysteresis:
+                        type: integer
+                        minimum: 1
+                        description: 'The scale falls at this many overflows since it last grew, and at each one after that.
+                          Default: 2.'
+                    x-kubernetes-validations:
+                    - rule: '(has(self.min) ? self.min : 1.0) <= (has(self.initial) ? self.initial : 65536.0) && (has(self.initial)
+                        ? self.initial : 65536.0) <= (has(self.max) ? self.max : 4294967296.0)'
+                      message: initial (65536 if left out) must lie between min and max
+                  optimizer:
+                    type: object
+                    description: How gradients become updates.
+                    properties:
+                      name:
+                        type: string
+                        enum:
+                        - AdamW
+                        - SGD
+                        description: 'AdamW, or plain SGD. Default: AdamW.'
+                      learningRate:
+                        type: number
+                        description: 'The peak of the schedule. Default: 0.0003.'
+                        minimum: 0
+                        exclusiveMinimum: true
+                      weightDecay:
+                        type: number
+                        minimum: 0
+                        description: 'Applies to matrices and embeddings, and not to biases or normalisation weights. Default:
+                          0.1.'
+                      betas:
+                        type: array
+                        minItems: 2
+                        maxItems: 2
+                        description: 'AdamW only: the decay rates of its two moments. Default: [0.9, 0.95].'
+                        items:
+                          type: number
+                          minimum: 0
+                          maximum: 1
+                          exclusiveMaximum: true
+                      clipNorm:
+                        type: number
+                        minimum: 0
+                        description: 'Scale the whole gradient down to this norm. 0 turns clipping off. Default: 1.0.'
+                    x-kubernetes-validations:
+                    - rule: '!has(self.betas) || !has(self.name) || self.name == ''AdamW'''
+                      message: betas are for AdamW
+                      fieldPath: .betas
+                  schedule:
+                    type: object
+                    description: The learning rate at each step.
+                    properties:
+                      name:
+                        type: string
+                        enum:
+                        - WarmupDecay
+                        - Cosine
+                        - Constant
+                        - WarmupStableDecay
+                        description: 'After the warm-up: fall to 0 in a line, fall along a cosine, stay, or stay and fall
+                          over the last tenth. Default: WarmupDecay.'
+                      warmupSteps:
+                        type: integer
+                        minimum: 0
+                        description: 'Steps over which the rate rises from 0. Default: 0.'
+                  zero:
+                    type: object
+                    description: What DeepSpeed ZeRO splits between the ranks.
+                    properties:
+                      stage:
+                        type: integer
+                        minimum: 0
+                        maximum: 3
+                        description: '0 splits nothing, 1 the optimizer''s state, 2 the gradients too, and 3 the parameters
+                          too. Default: 2.'
+                      offloadOptimizer:
+                        type: boolean
+                        description: 'Keep the optimizer''s state in host memory, and update it there. Needs stage 1 or higher.
+                          Default: false.'
+                      offloadParameters:
+                        type: boolean
+                        description: 'Keep the parameters in host memory. Needs stage 3. Default: false.'
+                    x-kubernetes-validations:
+                    - rule: '!has(self.offloadOptimizer) || !self.offloadOptimizer || !has(self.stage) || self.stage > 0'
+                      message: offloadOptimizer needs stage 1 or higher
+                      fieldPath: .offloadOptimizer
+                  activationCheckpointing:
+                    type: boolean
+                    description: 'Compute each layer''s activations again in the backward pass: far less memory for a third
+                      more work. Default: false.'
+                  compile:
+                    type: object
+                    description: Run the model through torch.compile.
+                    properties:
+                      backend:
+                        type: string
+                        minLength: 1
+                        maxLength: 1024
+                        description: 'A torch.compile backend. inductor needs a C++ compiler in the image. Default: inductor.'
+                  evaluation:
+                    type: object
+                    description: With data.eval, the model is evaluated at the end, and as often as is asked here.
+                    properties:
+                      everySteps:
+                        type: integer
+                        minimum: 1
+                        description: Evaluate at every multiple of this step count.
+                      samples:
+                        type: integer
+                        minimum: 1
+                        description: Use only this many samples, from the start of the set.
+                      tokenRanges:
+                        type: object
+                        maxProperties: 32
+                        description: Also measure accuracy on the tokens whose ids lie in each named range, as [first, last
+                          + 1].
+                        additionalProperties:
+                          type: array
+                          minItems: 2
+                          maxItems: 2
+                          items:
+                            type: integer
+                            minimum: 0
+                    x-kubernetes-validations:
+                    - rule: '!has(self.tokenRanges) || self.tokenRanges.all(k, size(self.tokenRanges[k]) != 2 || self.tokenRanges[k][0]
+                        < self.tokenRanges[k][1])'
+                      message: a token range is [first, last + 1], so its second number must be the larger
+                      fieldPath: .tokenRanges
+                  logging:
+                    type: object
+                    description: What goes to the pod's log, metrics.jsonl and the trackers.
+                    properties:
+                      everySteps:
+                        type: integer
+                        minimum: 1
+                        description: 'Log the averages of this many steps. Default: 10.'
+                      trackers:
+                        type: array
+                        maxItems: 2
+                        description: tensorboard writes to the volume. wandb takes WANDB_API_KEY and its other settings from
+                          env.
+                        items:
+                          type: string
+                          enum:
+                          - tensorboard
+                          - wandb
+                      weightNorm:
+                        type: boolean
+                        description: 'Also log the norm of the trained weights. Default: false.'
+                      artifacts:
+                        type: boolean
+                        description: 'Upload each checkpoint to Weights & Biases. Default: false.'
+                    x-kubernetes-validations:
+                    - rule: '!has(self.artifacts) || !self.artifacts || (has(self.trackers) && ''wandb'' in self.trackers)'
+                      message: artifacts needs wandb among the trackers
+                      fieldPath: .artifacts
+                  profile:
+                    type: object
+                    description: Write each rank's torch profiler trace to profiles/ on the volume. Steps count from the attempt's
+                      start.
+                    properties:
+                      wait:
+                        type: integer
+                        minimum: 0
+                        description: 'Steps to leave alone before each trace. Default: 1.'
+                      warmup:
+                        type: integer
+                        minimum: 0
+                        description: 'Steps with the profiler on whose events are dropped. Default: 1.'
+                      active:
+                        type: integer
+                        minimum: 1
+                        description: 'Steps in each trace. Default: 3.'
+                      repeat:
+                        type: integer
+                        minimum: 1
+                        description: 'How many traces to take. Default: 1.'
+                      stopAfter:
+                        type: boolean
+                        description: 'End the job after the last trace, with no checkpoint and no export. Default: false.'
+                  deepspeed:
+                    type: object
+                    description: A DeepSpeed config, "auto" included. A value that differs from a field you set above fails
+                      the job.
+                    x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - rule: has(self.steps) != has(self.epochs)
+                  message: set exactly one of steps and epochs
+                  fieldPath: .steps
+                - rule: '!has(self.evaluation) || has(self.data.eval)'
+                  message: evaluation needs data.eval
+                  fieldPath: .evaluation
+                - rule: '!has(self.data.targetLength) || (has(self.task) && self.task == ''Seq2Seq'')'
+                  message: targetLength is for task Seq2Seq
+                  fieldPath: .data.targetLength
+                - rule: '!has(self.lossScale) || (has(self.precision) ? self.precision == ''fp16'' : has(self.deepspeed))'
+                  message: lossScale is for precision fp16
+                  fieldPath: .lossScale
+                - rule: '!has(self.zero) || !has(self.zero.offloadParameters) || !self.zero.offloadParameters || (has(self.zero.stage)
+                    ? self.zero.stage == 3 : has(self.deepspeed))'
+                  message: offloadParameters needs stage 3
+                  fieldPath: .zero.offloadParameters
             x-kubernetes-validations:
             - rule: has(self.command) != has(self.trainer)
               message: set exactly one of command and trainer

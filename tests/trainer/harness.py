@@ -1,0 +1,225 @@
+"""Runs the real trainer on real ranks, forked from one warm process: a second per job, where a cold start takes ten.
+
+result = train(job(steps=4, zero={"stage": 3}), tmp_path, ranks=2)
+result.losses, result.weights(), result.events
+
+The ranks get the variables that torchrun and the agent would give them. Using one folder again is a restart.
+"""
+
+import copy
+import json
+import multiprocessing
+import multiprocessing.connection
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import dill
+import torch.distributed as dist
+from safetensors.torch import load_file
+
+from oarlock_agent import rundir
+
+REPOSITORY = Path(__file__).parents[2]
+CORPUS = Path(__file__).with_name("corpus.txt")
+
+LLAMA = {
+    "model_type": "llama",
+    "hidden_size": 32,
+    "intermediate_size": 44,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+}
+NO_GPT2_DROPOUT = {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0}
+GPT2 = {"model_type": "gpt2", "n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 64, **NO_GPT2_DROPOUT}
+T5 = {"model_type": "t5", "d_model": 32, "d_ff": 44, "d_kv": 8, "num_layers": 2, "num_heads": 4, "dropout_rate": 0.0}
+
+_TRAINER = {
+    "model": {"config": LLAMA},
+    "data": {"train": str(CORPUS), "sequenceLength": 32},
+    "steps": 4,
+    "globalBatchSize": 6,
+    "microBatchSize": 2,
+    "optimizer": {"learningRate": 0.003},
+    "schedule": {"name": "Constant"},
+    "logging": {"everySteps": 1},
+}
+
+
+def job(checkpoint=None, top=None, **trainer):
+    """A tiny job's TrainerInput. Keywords are fields of spec.trainer, and `top` holds fields of the input itself.
+
+    An object is merged into the default one, but `model` replaces it. None removes a field.
+    """
+    fields = copy.deepcopy(_TRAINER)
+    for name, value in trainer.items():
+        merges = isinstance(value, dict) and name != "model"
+        fields[name] = {**fields.get(name, {}), **value} if merges else value
+    return {
+        "name": "test",
+        "namespace": "default",
+        "gpusPerNode": 0,
+        "trainer": {name: value for name, value in fields.items() if value is not None},
+        "checkpoint": {"volume": {"size": "1Gi"}, **(checkpoint or {})},
+        **(top or {}),
+    }
+
+
+def train(job, root, ranks=1, check=True, **options):
+    """Run one attempt to its end. `root` is the volume. With `check`, every rank must exit with 0."""
+    return start(job, root, ranks, **options).wait(check)
+
+
+def start(job, root, ranks=1, *, nodes=1, attempt=1, setup=(), env=None):
+    """`setup` is a function, or several, for each rank to call before the trainer starts. Closures will do."""
+    return Run(job, Path(root), ranks, nodes, attempt, [setup] if callable(setup) else list(setup), env or {})
+
+
+def before_step(step, action, rank=None):
+    """A `setup` that calls `action(loop)` as `step` (the first is 1; None is each) begins, on one rank or on all."""
+
+    def setup():
+        from oarlock_trainer.loop import Loop
+
+        original = Loop._train
+
+        def patched(loop, number, *arguments, **keywords):
+            if step in (None, number) and rank in (None, loop.group.rank):
+                action(loop)
+            return original(loop, number, *arguments, **keywords)
+
+        Loop._train = patched
+
+    return setup
+
+
+def stop_after(step, rank=0):
+    """A `setup` by which one rank's pod is asked to stop during `step`."""
+    return before_step(step, lambda loop: Path(os.environ[rundir.RUN_DIR_VARIABLE], rundir.STOP).touch(), rank)
+
+
+class Run:
+    def __init__(self, job, root, ranks, nodes, attempt, setups, env):
+        root.mkdir(parents=True, exist_ok=True)
+        self.root = root
+        self._scratch = tempfile.TemporaryDirectory(prefix="oarlock-run-")
+        self._folder = folder = Path(self._scratch.name)
+        (folder / "job.json").write_text(json.dumps(job))
+        self._store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+        self.processes = []
+        per_node = ranks // nodes
+        for rank in range(ranks):
+            node, local_rank = divmod(rank, per_node)
+            (folder / f"node-{node}").mkdir(exist_ok=True)
+            variables = {
+                "RANK": rank,
+                "LOCAL_RANK": local_rank,
+                "GROUP_RANK": node,
+                "WORLD_SIZE": ranks,
+                "LOCAL_WORLD_SIZE": per_node,
+                "MASTER_ADDR": "127.0.0.1",
+                "MASTER_PORT": self._store.port,
+                "TORCHELASTIC_USE_AGENT_STORE": True,
+                "GLOO_SOCKET_IFNAME": "lo",
+                "OARLOCK_JOB_FILE": folder / "job.json",
+                "OARLOCK_CHECKPOINT_DIR": root,
+                "OARLOCK_ATTEMPT": attempt,
+                rundir.RUN_DIR_VARIABLE: folder / f"node-{node}",
+                **env,
+            }
+            arguments = (
+                {k: str(v) for k, v in variables.items()},
+                folder / f"{rank}.log",
+                dill.dumps(setups, recurse=True),
+            )
+            self.processes.append(process := forks().Process(target=_rank, args=arguments, daemon=True))
+            process.start()
+
+    def stop(self):
+        """Ask for a save and an exit, as the agent does."""
+        for node in self._folder.glob("node-*"):
+            (node / rundir.STOP).touch()
+
+    def kill(self):
+        for process in self.processes:
+            process.kill()
+
+    def wait(self, check=True, timeout=600):
+        """Once a rank fails the others get a moment to do so too, and are then killed, as torchrun would."""
+        deadline = time.monotonic() + timeout
+        try:
+            while (alive := [p.sentinel for p in self.processes if p.is_alive()]) and time.monotonic() < deadline:
+                if any(process.exitcode for process in self.processes):
+                    deadline = min(deadline, time.monotonic() + 10)
+                multiprocessing.connection.wait(alive, deadline - time.monotonic())
+        finally:
+            self.kill()
+        for process in self.processes:
+            process.join()
+        self._store = None
+        assert not check or not any(self.exit_codes), f"exit codes {self.exit_codes}\n{self.output}"
+        return self
+
+    @property
+    def exit_codes(self):
+        return [process.exitcode for process in self.processes]
+
+    @property
+    def output(self):
+        return "".join(f"--- rank {log.stem}\n{log.read_text()}" for log in sorted(self._folder.glob("*.log")))
+
+    def told(self, kind):
+        """What the ranks last told their agents, by rank. `kind` is one of rundir's names."""
+        nodes = self._folder.glob("node-*")
+        return {rank: content for node in nodes for rank, content in rundir.read_all(node).get(kind, {}).items()}
+
+    @property
+    def failure(self):
+        """`reason: message` of the lowest rank that failed the job, or None."""
+        failures = self.told(rundir.FAILURE)
+        return "{reason}: {message}".format(**failures[min(failures)]) if failures else None
+
+    @property
+    def events(self):
+        return [event for content in self.told(rundir.EVENTS).values() for event in content["events"]]
+
+    @property
+    def metrics(self):
+        """The whole lines of metrics.jsonl, from all attempts on this volume."""
+        path = self.root / "metrics.jsonl"
+        lines = path.read_text().splitlines() if path.exists() else []
+        return [json.loads(line) for line in lines if line.endswith("}")]
+
+    @property
+    def losses(self):
+        """By step. Of a step that was repeated, the last."""
+        return {line["step"]: line["loss"] for line in self.metrics}
+
+    def weights(self):
+        return load_file(self.root / "final" / "model.safetensors")
+
+
+def forks():
+    """A multiprocessing context whose processes have the trainer and its libraries imported."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["tests.trainer.warmed", __name__, "pytest"])
+    # The server takes its import path from the environment alone.
+    roots = [str(REPOSITORY / folder) for folder in ("", "operator", "trainer_image")]
+    inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, [*roots, *inherited])))
+    return context
+
+
+def _rank(variables, log, setups):
+    os.environ.update(variables)
+    with open(log, "wb") as file:
+        for descriptor in (1, 2):
+            os.dup2(file.fileno(), descriptor)
+    sys.stdout.reconfigure(line_buffering=True)
+    for setup in dill.loads(setups):
+        setup()
+    from oarlock_trainer.__main__ import main
+
+    main()

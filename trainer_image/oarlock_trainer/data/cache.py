@@ -1,0 +1,72 @@
+"""Tokenised samples on the volume: written once, as a stream, and then memory-mapped by every rank.
+
+`tokens` holds int32 ids, complemented (so negative) where they carry no loss. `index` holds three int64 for each
+sample: its start, its length, and how many tokens the loss counts.
+"""
+
+import dataclasses
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from oarlock_trainer.data.encoding import Sample, Tally
+from oarlock_trainer.data.order import Ids
+
+FORMAT_VERSION = 1
+_SUMMARY = "summary.json"
+
+
+class TokenSet:
+    def __init__(self, folder: Path) -> None:
+        self._tokens = np.asarray(np.memmap(folder / "tokens", np.int32, "r"))
+        self._index = np.asarray(np.memmap(folder / "index", np.int64, "r")).reshape(-1, 3)
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def __getitem__(self, number: int) -> Sample:
+        start, length, _ = self._index[number]
+        stored = self._tokens[start : start + length]
+        return Sample(np.where(stored < 0, ~stored, stored), stored >= 0)
+
+    def sizes(self, ids: Ids) -> tuple[Ids, Ids]:
+        """Each sample's length, and how many of its tokens the loss counts."""
+        entries = self._index[ids]
+        return entries[:, 1], entries[:, 2]
+
+
+def summary(folder: Path) -> Tally | None:
+    """What the cache in `folder` holds. None unless it is whole."""
+    try:
+        tally = Tally(**json.loads((folder / _SUMMARY).read_bytes()))
+        sizes = (folder / "tokens").stat().st_size, (folder / "index").stat().st_size
+    except (FileNotFoundError, ValueError, TypeError):
+        return None
+    return tally if sizes == (4 * tally.tokens, 24 * tally.samples) else None
+
+
+def write(folder: Path, samples: Iterable[Sample], tally: Tally) -> None:
+    """The cache appears whole or not at all. `tally` is read once `samples` has run out."""
+    for debris in folder.parent.glob(f"{folder.name}*"):
+        shutil.rmtree(debris, ignore_errors=True)
+    draft = folder.with_name(f"{folder.name}.{uuid.uuid4().hex[:8]}.draft")
+    draft.mkdir(parents=True)
+    try:
+        with (draft / "tokens").open("wb") as tokens, (draft / "index").open("wb") as index:
+            for ids, learned in samples:
+                tokens.write(np.where(learned, ids, ~ids).astype(np.int32).tobytes())
+                index.write(np.array([tally.tokens, len(ids), np.count_nonzero(learned)], np.int64).tobytes())
+                tally.samples += 1
+                tally.tokens += len(ids)
+            for file in (tokens, index):
+                file.flush()
+                os.fsync(file.fileno())
+        (draft / _SUMMARY).write_text(json.dumps(dataclasses.asdict(tally)))
+        draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

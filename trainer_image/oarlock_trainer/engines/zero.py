@@ -1,0 +1,145 @@
+"""Data parallelism with DeepSpeed ZeRO, stages 0 to 3. All that the trainer knows of its internals is here."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import deepspeed
+import torch
+from accelerate import Accelerator, DeepSpeedPlugin, PartialState
+from deepspeed.runtime.base_optimizer import ZeROOptimizer
+from deepspeed.runtime.zero.partition_parameters import ZeroParamStatus
+
+from oarlock_trainer import devices, optimization
+from oarlock_trainer.data.batches import IGNORED, MicroBatch, Share, StepBatch
+from oarlock_trainer.engines import StepResult
+from oarlock_trainer.engines.stopwatch import ForwardStopwatch
+from oarlock_trainer.errors import blamed_on
+from oarlock_trainer.group import Group
+from oarlock_trainer.settings import Settings
+
+_STEP_PER_FORWARD = 3  # A backward pass is twice the work of a forward pass.
+
+
+class ZeroEngine:
+    def __init__(self, settings: Settings, group: Group, build_model: Callable[[], Any]) -> None:
+        spec = settings.spec
+        self._group, self._stage = group, spec.zero.stage
+        self._clip_norm = spec.optimizer.clip_norm
+        self.share = Share(group.rank, group.size, spec.micro_batch_size)
+
+        config = copy.deepcopy(settings.deepspeed)
+        config.pop("optimizer", None)  # torch's fused optimizers do the same, and need no compiler at pod start.
+        config.pop("scheduler", None)  # The loop sets the rate, from the step alone.
+        if spec.precision == "fp16":
+            config["fp16"]["loss_scale"] = 1.0  # The loop sets the scale too: DeepSpeed's has no maximum or factors.
+        self._plain = self._stage == 0 and spec.precision == "fp32"
+        if self._plain:
+            config["gradient_clipping"] = 0.0
+
+        PartialState(cpu=not devices.is_gpu(group.device))  # Or accelerate sees one process on the CPU.
+        accelerator = Accelerator(
+            deepspeed_plugin=DeepSpeedPlugin(hf_ds_config=config),
+            gradient_accumulation_steps=config["gradient_accumulation_steps"],
+        )
+        assert accelerator.num_processes == group.size
+        model = build_model()  # Under ZeRO-3 the plugin has transformers split each layer as it is made.
+        with blamed_on("trainer.deepspeed"):
+            self.deepspeed, _ = accelerator.prepare(model, optimization.optimizer(model, settings))
+        if spec.compile:
+            self.deepspeed.compile(backend=spec.compile.backend)
+        self.deepspeed.train()
+        self._stopwatch = ForwardStopwatch(group.device, model, gathers=self._stage == 3)
+
+    def train_step(self, batch: StepBatch, learning_rate: float, loss_scale: float, timed: bool) -> StepResult:
+        engine = self.deepspeed
+        for parameter_group in engine.optimizer.param_groups:
+            parameter_group["lr"] = learning_rate
+        # DeepSpeed averages the ranks' gradients, and each rank's loss is already a part of the whole.
+        factor = self.share.ranks * self._set_loss_scale(loss_scale)
+        self._stopwatch.enabled = timed
+        losses = []
+        for number, micro_batch in enumerate(batch.micro_batches, 1):
+            engine.set_gradient_accumulation_boundary(number == len(batch.micro_batches))
+            inputs, labels = micro_batch.to(self._group.device)
+            with self._stopwatch:
+                loss = _summed_loss(engine(**inputs, use_cache=False).logits, labels) / batch.loss_tokens
+            engine.backward(loss * factor, scale_wrt_gas=False)
+            losses.append(loss.detach())
+        norm, applied = self._update_plain() if self._plain else self._update(loss_scale)
+        return StepResult(torch.stack(losses).sum(), norm, applied)
+
+    def _set_loss_scale(self, scale: float) -> float:
+        """Tell DeepSpeed what to divide gradients by. Returns what is left for us to multiply the loss by."""
+        optimizer = self.deepspeed.optimizer
+        if not self.deepspeed.fp16_enabled():
+            return 1
+        if isinstance(optimizer, ZeROOptimizer):
+            optimizer.loss_scaler.cur_scale = scale
+            return 1
+        optimizer.loss_scale_config.cur_scale = scale
+        return scale
+
+    def _update(self, loss_scale: float) -> tuple[torch.Tensor | float, bool]:
+        self.deepspeed.step()
+        if not self.deepspeed.was_step_applied():
+            return math.nan, False
+        norm = self.deepspeed.get_global_grad_norm()
+        return norm / loss_scale if self._stage == 0 else norm, True
+
+    def _update_plain(self) -> tuple[float, bool]:
+        """For stage 0 in fp32 DeepSpeed neither gives the norm nor skips a step that is not finite."""
+        parameters = [parameter for parameter in self.deepspeed.module.parameters() if parameter.grad is not None]
+        norm = float(torch.nn.utils.clip_grad_norm_(parameters, self._clip_norm or math.inf))
+        if not math.isfinite(norm):
+            self.deepspeed.zero_grad()
+        self.deepspeed.step()
+        return norm, math.isfinite(norm)
+
+    def take_compute_seconds(self) -> float:
+        return _STEP_PER_FORWARD * self._stopwatch.take_seconds()
+
+    def predict(self, batches: Iterator[MicroBatch]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        self.deepspeed.eval()
+        for micro_batch in batches:
+            inputs, labels = micro_batch.to(self._group.device)
+            with torch.no_grad():
+                logits = self.deepspeed(**inputs, use_cache=False).logits
+            yield logits, labels
+        self.deepspeed.train()
+
+    @torch.no_grad()
+    def squared_weight_norm(self) -> float:
+        trained = [parameter for parameter in self.deepspeed.module.parameters() if parameter.requires_grad]
+        if self._stage == 3:
+            parts = [_own_part(parameter, self._group.rank) for parameter in trained]
+        else:
+            parts = trained[self._group.rank :: self._group.size]
+        norms = [torch.linalg.vector_norm(part, dtype=torch.float32) for part in parts if part.numel()]
+        return float(torch.stack(norms).double().square().sum()) if norms else 0.0
+
+    def full_state(self) -> dict[str, torch.Tensor]:
+        if self._stage == 3:
+            self.deepspeed.empty_partition_cache()
+        state, copies = {}, {}
+        for name, tensor in self.deepspeed.module.state_dict(keep_vars=True).items():
+            if id(tensor) not in copies:  # Tied weights stay one tensor.
+                split = getattr(tensor, "ds_status", None) == ZeroParamStatus.NOT_AVAILABLE
+                with deepspeed.zero.GatheredParameters([tensor], enabled=split):
+                    copies[id(tensor)] = tensor.detach().to("cpu", copy=True) if self._group.leads else None
+            if (copied := copies[id(tensor)]) is not None:
+                state[name] = copied
+        return state
+
+
+def _summed_loss(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    return torch.nn.functional.cross_entropy(
+        logits.flatten(0, 1).float(), labels.flatten(), ignore_index=IGNORED, reduction="sum"
+    )
+
+
+def _own_part(parameter: Any, rank: int) -> torch.Tensor:
+    """Without the padding that evens the parts out, which holds whatever was in memory."""
+    part: torch.Tensor = parameter.ds_tensor
+    return part[: max(0, parameter.ds_numel - rank * part.numel())]

@@ -1,0 +1,115 @@
+"""The training loop, the same for every engine."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from oarlock_agent import client
+from oarlock_trainer import devices, optimization
+from oarlock_trainer.checkpoints.checkpointer import Checkpoints, Position
+from oarlock_trainer.data import order
+from oarlock_trainer.data.batches import Collator, StepBatch, prefetched
+from oarlock_trainer.data.cache import TokenSet
+from oarlock_trainer.engines import Engine
+from oarlock_trainer.errors import Diverged
+from oarlock_trainer.evaluation import Evaluator
+from oarlock_trainer.group import Group
+from oarlock_trainer.progress import Progress, Window
+from oarlock_trainer.settings import Settings
+from oarlock_trainer.stability import Stability
+
+
+@dataclass
+class Loop:
+    settings: Settings
+    group: Group
+    engine: Engine
+    samples: TokenSet
+    collator: Collator
+    evaluator: Evaluator | None
+    checkpoints: Checkpoints
+    progress: Progress
+    start: Position
+    utilization_per_token_per_second: float | None
+
+    def __post_init__(self) -> None:
+        spec = self.settings.spec
+        self._scaling = spec.loss_scale if spec.precision == "fp16" else None
+        self._stability = Stability(**self.start.state.get("stability", {}))
+        if self._scaling is None or self.start.state.get("precision") != "fp16":
+            self._stability.loss_scale = self._scaling.initial if self._scaling else 1.0
+
+    def run(self, profile_ends_job: Callable[[], bool]) -> bool:
+        """Train to the last step, and say so, or else to a stop."""
+        spec, stability = self.settings.spec, self._stability
+        rate_after, window = optimization.schedule(self.settings), Window()
+        steps = range(self.start.step + 1, self.settings.total_steps + 1)
+        batches = prefetched(self._batch, steps, spec.data.workers)
+        for step in steps:
+            is_last = step == steps[-1]
+            evaluates = self.evaluator is not None and self.evaluator.due(step, is_last)
+            logs = is_last or evaluates or step % spec.logging.every_steps == 0
+            rate = rate_after(step - 1)
+            self._train(step, batches, rate, window, timed=logs)
+            stability.check(step, is_last)
+
+            # Pods hear of a stop at different moments, and must all act on it after the same step.
+            stops, wants_save = map(bool, self.group.sum([client.stop_requested(), self.checkpoints.wants_save]))
+            profiled = profile_ends_job()
+            eval_loss = None
+            if logs or stops or profiled:
+                metrics = self._metrics(step, rate, window)
+                if self.evaluator and evaluates and (is_last or not stops):
+                    self.progress.passed(step)
+                    metrics |= self.evaluator.run(self.engine)
+                self.progress.record(step, metrics)
+                window, eval_loss = Window(), metrics.get("eval_loss")
+            else:
+                self.progress.passed(step)
+            if profiled:
+                return False
+            # In a streak of bad steps the weights are suspect, and must not push a good checkpoint out.
+            if is_last or (not stability.streak and (stops or self.checkpoints.due(step, wants_save, eval_loss))):
+                self._save(step, eval_loss, wait=is_last or stops)
+            if stops:
+                return False
+        return True
+
+    def _batch(self, step: int) -> StepBatch:
+        spec = self.settings.spec
+        seed = spec.seed if spec.data.shuffle else None
+        ids = order.sample_ids(self._samples_after(step - 1), spec.global_batch_size, len(self.samples), seed)
+        return self.collator.step_batch(self.samples, ids, self.engine.share)
+
+    def _samples_after(self, step: int) -> int:
+        return self.start.samples + (step - self.start.step) * self.settings.spec.global_batch_size
+
+    def _train(self, step: int, batches: Iterator[StepBatch], rate: float, window: Window, timed: bool) -> None:
+        began = time.perf_counter()
+        batch = next(batches)
+        waiting_seconds = time.perf_counter() - began
+        # Dropout follows from the step, so a checkpoint needs no random state. A tuple of ints hashes alike in every run.
+        devices.seed(self.group.device, hash((self.settings.spec.seed, step, self.engine.share.rank)) % 2**63)
+        result = self.engine.train_step(batch, rate, self._stability.loss_scale, timed)
+        self._stability.record(result.applied, self._scaling)
+        window.add(batch, result, time.perf_counter() - began, waiting_seconds)
+
+    def _metrics(self, step: int, rate: float, window: Window) -> dict[str, float]:
+        metrics = window.averages(self.engine, self.group, self.settings.spec.logging.weight_norm) | {
+            "learning_rate": rate,
+            "epoch": self._samples_after(step) / len(self.samples),
+            "loss_scale": self._stability.loss_scale,
+            "skipped_steps": self._stability.skipped_steps,
+            "checkpoint_stall_seconds": self.checkpoints.stall_seconds,
+        }
+        if self.utilization_per_token_per_second:
+            metrics["model_flops_utilization"] = metrics["tokens_per_second"] * self.utilization_per_token_per_second
+        return metrics
+
+    def _save(self, step: int, eval_loss: float | None, wait: bool) -> None:
+        if not math.isfinite(self.group.sum([self.engine.squared_weight_norm()])[0]):
+            raise Diverged(f"The weights overflowed by step {step}, and were not saved. Lower optimizer.learningRate.")
+        state = {"stability": dataclasses.asdict(self._stability), "precision": self.settings.spec.precision}
+        self.checkpoints.save(Position(step, self._samples_after(step), state), eval_loss, wait)

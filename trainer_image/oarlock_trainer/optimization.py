@@ -1,0 +1,64 @@
+"""The optimizer, and the learning rate as a function of the step."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import transformers
+from deepspeed.runtime import lr_schedules
+
+from oarlock_trainer.errors import blamed_on
+from oarlock_trainer.settings import Settings
+
+_SCHEDULES = {
+    "WarmupDecay": "linear",
+    "Cosine": "cosine",
+    "Constant": "constant_with_warmup",
+    "WarmupStableDecay": "warmup_stable_decay",
+}
+
+
+def optimizer(model: torch.nn.Module, settings: Settings) -> torch.optim.Optimizer:
+    spec, section = settings.spec.optimizer, settings.deepspeed.get("optimizer", {})
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    groups = [
+        {"params": [p for p in trained if _is_matrix(p)], "weight_decay": spec.weight_decay},
+        {"params": [p for p in trained if not _is_matrix(p)], "weight_decay": 0.0},
+    ]
+    groups = [group for group in groups if group["params"]]
+    options = {**section.get("params", {}), "lr": spec.learning_rate}
+    if spec.name == "SGD":
+        return torch.optim.SGD(groups, **options)
+    options.pop("torch_adam", None)
+    decoupled = options.pop("adam_w_mode", True) or section["type"].lower() == "adamw"
+    options.update(betas=tuple(spec.betas), fused=True)
+    return torch.optim.AdamW(groups, **options) if decoupled else torch.optim.Adam(groups, **options)
+
+
+def _is_matrix(parameter: torch.Tensor) -> bool:
+    return len(getattr(parameter, "ds_shape", parameter.shape)) > 1
+
+
+def schedule(settings: Settings) -> Callable[[int], float]:
+    """The rate of the update that follows a given number of steps."""
+    spec = settings.spec
+    stand_in = torch.optim.SGD([torch.zeros(1)], lr=spec.optimizer.learning_rate)
+    if section := settings.deepspeed.get("scheduler"):
+        with blamed_on("trainer.deepspeed.scheduler"):
+            scheduler = getattr(lr_schedules, section["type"])(stand_in, **section.get("params", {}))
+        first = float(stand_in.param_groups[0]["lr"])
+
+        def rate(steps_done: int) -> float:
+            if steps_done == 0:
+                return first
+            scheduler.step(steps_done - 1)  # DeepSpeed steps its scheduler after an update, and counts from 0.
+            return float(stand_in.param_groups[0]["lr"])
+
+        return rate
+    extra: dict[str, Any] = {}
+    if spec.schedule.name == "WarmupStableDecay":
+        extra = {"num_decay_steps": max(1, settings.total_steps // 10), "decay_type": "linear"}
+    factor = transformers.get_scheduler(
+        _SCHEDULES[spec.schedule.name], stand_in, spec.schedule.warmup_steps, settings.total_steps, extra
+    ).lr_lambdas[0]
+    return lambda steps_done: spec.optimizer.learning_rate * float(factor(steps_done))

@@ -1,0 +1,167 @@
+"""One attempt of a job on one rank: set everything up, train, export."""
+
+import contextlib
+import json
+import logging
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from oarlock.api.base import Json
+from oarlock.api.trainer import Trainer
+from oarlock.api.trainer_input import TrainerInput
+from oarlock_agent import client
+from oarlock_trainer import activity, devices, export, flops, settings
+from oarlock_trainer.checkpoints.checkpointer import Checkpoints
+from oarlock_trainer.data import preparation, sources
+from oarlock_trainer.data.batches import Collator
+from oarlock_trainer.data.cache import TokenSet
+from oarlock_trainer.engines import Engine
+from oarlock_trainer.engines.zero import ZeroEngine
+from oarlock_trainer.errors import Diverged, InvalidConfig
+from oarlock_trainer.evaluation import Evaluator
+from oarlock_trainer.group import Group
+from oarlock_trainer.loop import Loop
+from oarlock_trainer.models import Blueprint
+from oarlock_trainer.profiling import profiled
+from oarlock_trainer.progress import Progress
+from oarlock_trainer.trackers import Trackers
+
+log = logging.getLogger(__name__)
+
+
+class Materials(NamedTuple):
+    """What rank 0 puts on the volume for all."""
+
+    blueprint: Blueprint
+    train: Path
+    train_samples: int
+    eval: Path | None
+
+
+def run(job: TrainerInput, root: Path) -> None:
+    group = Group(job.gpus_per_node)
+    spec = settings.reconciled(job.trainer, devices.default_precision(group.device))
+    devices.check_precision(group.device, str(spec.precision))
+    if spec.compile and spec.compile.backend not in (backends := torch.compiler.list_backends(exclude_tags=())):
+        raise InvalidConfig(f"trainer.compile.backend must be one of {', '.join(backends)}")
+    if job.checkpoint.keep_best and not spec.data.eval:
+        raise InvalidConfig("checkpoint.keepBest goes by evaluation loss, and needs trainer.data.eval")
+    source = group.by_leader(lambda: sources.find("trainer.data.train", spec.data.train, "train"))
+
+    # Where it can, the volume is checked before anything is written to it, and a finished job ends without work.
+    materials = None if spec.steps else group.by_leader(lambda: _materials(spec, source, root))
+    total_steps = spec.steps or _steps_for_epochs(spec, materials)
+    checkpoints = Checkpoints(job, root, _fingerprint(spec, source), total_steps)
+    if checkpoints.finished:
+        log.info(f"The model in {root / 'final'} has had its {total_steps} steps. Raise steps to train it further.")
+        client.report(total_steps, total_steps=total_steps)
+    else:
+        materials = materials or group.by_leader(lambda: _materials(spec, source, root))
+        try:
+            _train(job, spec, root, group, checkpoints, materials, total_steps)
+        except Diverged:
+            checkpoints.close()  # All ranks are here, and the save in flight is from before it.
+            raise
+    checkpoints.close()
+    group.leave()
+
+
+def _materials(spec: Trainer, source: sources.Source, root: Path) -> Materials:
+    caches = root / "cache"
+    eval_source = sources.find("trainer.data.eval", spec.data.eval, "validation") if spec.data.eval else None
+    blueprint = Blueprint(spec, caches)
+    evaluation = eval_source and preparation.tokenised("trainer.data.eval", eval_source, spec, blueprint, caches)
+    train = preparation.tokenised("trainer.data.train", source, spec, blueprint, caches)
+    return Materials(blueprint, train, len(TokenSet(train)), evaluation)
+
+
+def _steps_for_epochs(spec: Trainer, materials: Materials | None) -> int:
+    assert spec.epochs and materials
+    return max(1, math.ceil(round(spec.epochs * materials.train_samples / spec.global_batch_size, 6)))
+
+
+def _fingerprint(spec: Trainer, source: sources.Source) -> Json:
+    """What makes two jobs the same run."""
+    shaping = spec.data.model_dump(by_alias=True, exclude={"train", "eval", "workers"})
+    return {
+        "task": spec.task,
+        "model": spec.model.as_json(),
+        "lora": spec.lora and spec.lora.as_json(),
+        "data": source.identity,
+        **{f"data.{name}": value for name, value in shaping.items()},
+        "seed": spec.seed,
+        "globalBatchSize": spec.global_batch_size,
+    }
+
+
+def _train(
+    job: TrainerInput,
+    spec: Trainer,
+    root: Path,
+    group: Group,
+    checkpoints: Checkpoints,
+    materials: Materials,
+    total_steps: int,
+) -> None:
+    blueprint, precision, gpu = materials.blueprint, str(spec.precision), devices.is_gpu(group.device)
+    hidden_size = getattr(blueprint.config.get_text_config(), "hidden_size", 1024)
+    resolved = settings.resolve(spec, group.size, total_steps, hidden_size, gpu)
+    if group.leads:
+        _keep(root / "attempts" / str(client.attempt()) / "deepspeed.json", resolved.deepspeed)
+
+    def build_model() -> Any:
+        return blueprint.build(group.device, precision, with_weights=not checkpoints.has_weights)
+
+    with activity.watch("Building the model"):
+        engine: Engine = ZeroEngine(resolved, group, build_model)
+    start = checkpoints.restore(engine.deepspeed)
+    log.info(
+        f"Training {flops.parameters(engine.deepspeed.module, trained=True):,} parameters from step {start.step} to "
+        f"{total_steps}: world size {group.size}, {group.device.type}, {precision}, ZeRO {spec.zero.stage}"
+    )
+
+    trackers = Trackers(job, root, start.step) if group.leads else None
+    if trackers and spec.logging.artifacts:
+        checkpoints.on_commit = trackers.log_checkpoint
+    longest = spec.data.sequence_length
+    collator = Collator(blueprint.pad_id, blueprint.decoder_start_id, longest, group.device if gpu else None)
+    peak = devices.peak_flops(group.device, precision)
+    work = flops.per_token(engine.deepspeed.module, blueprint.config, longest)
+    loop = Loop(
+        settings=resolved,
+        group=group,
+        engine=engine,
+        samples=TokenSet(materials.train),
+        collator=collator,
+        evaluator=materials.eval and Evaluator(spec, TokenSet(materials.eval), collator, group),
+        checkpoints=checkpoints,
+        progress=Progress(root, group, total_steps, checkpoints.writer, trackers),
+        start=start,
+        utilization_per_token_per_second=work / (peak * group.size) if work and peak else None,
+    )
+
+    def write_final(folder: Path) -> None:
+        with activity.watch("Exporting the model"):
+            state = engine.full_state()
+            if group.leads:
+                export.write(folder, state, spec, blueprint, devices.DTYPES[precision])
+
+    traces = root / "profiles" / f"attempt-{client.attempt()}"
+    with contextlib.closing(trackers) if trackers else contextlib.nullcontext():
+        with profiled(spec.profile, traces, group, lambda: trackers and trackers.log_profiles(traces)) as after_step:
+            finished = loop.run(after_step)
+        if finished:
+            last_step = max(start.step, total_steps)
+            client.report(last_step, total_steps=last_step)
+            checkpoints.publish_final(last_step, write_final)
+            log.info(f"The model is in {root / 'final'}")
+
+
+def _keep(path: Path, content: Json) -> None:
+    """For people to read. A full volume is for the checkpoints to report."""
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(content, indent=2) + "\n")
