@@ -22,8 +22,8 @@ from pathlib import Path
 from typing import Any, NoReturn, SupportsFloat
 
 from oarlock_agent import rundir
+from oarlock_agent.protocol import FATAL_REASONS
 
-FATAL_REASONS = ("InvalidConfig", "InvalidData", "CheckpointUnusable", "Diverged")
 _MAX_TEXT = 2000
 
 _metrics: dict[str, float] = {}

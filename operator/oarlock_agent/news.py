@@ -6,9 +6,8 @@ import time
 from typing import Any, Dict
 
 from oarlock_agent import rundir
-from oarlock_agent.client import FATAL_REASONS
 from oarlock_agent.diagnosis import Death
-from oarlock_agent.protocol import MAX_MESSAGE_CHARS, CheckpointNews, Progress, WorkerEvent
+from oarlock_agent.protocol import FATAL_REASONS, MAX_MESSAGE_CHARS, CheckpointNews, Progress, WorkerEvent
 
 ByRank = Dict[int, Dict[str, Any]]
 Files = Dict[str, ByRank]

@@ -16,6 +16,7 @@ VERSION = 1
 REPORT_PATH = "/report"
 MAX_REPORT_BYTES = 256 * 1024
 MAX_MESSAGE_CHARS = 2000
+FATAL_REASONS = ("InvalidConfig", "InvalidData", "CheckpointUnusable", "Diverged")
 
 EXIT_COMPLETE = 0
 EXIT_FAILED = 1

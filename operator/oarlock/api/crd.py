@@ -23,7 +23,7 @@ DEFAULT_KEY = "x-default"
 
 
 def _models(base: type[ApiModel] = ApiModel) -> dict[str, type[ApiModel]]:
-    found = {}
+    found: dict[str, type[ApiModel]] = {}
     for model in base.__subclasses__():
         found |= {f"{model.__module__}.{model.__name__}": model} | _models(model)
     return found

@@ -36,7 +36,11 @@ def _section(path: str, schema: Json) -> Iterator[str]:
     yield f"## {path}\n"
     if "description" in schema:
         yield f"{schema['description']}\n"
-    yield "| Field | Type | Default | Meaning |\n|---|---|---|---|" if in_spec else "| Field | Type | Meaning |\n|---|---|---|"
+    yield (
+        "| Field | Type | Default | Meaning |\n|---|---|---|---|"
+        if in_spec
+        else "| Field | Type | Meaning |\n|---|---|---|"
+    )
     below = {}
     for name, field in schema["properties"].items():
         default = "required" if name in schema.get("required", ()) else _default(field)

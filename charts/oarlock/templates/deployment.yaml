@@ -1,0 +1,54 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "oarlock.fullname" . }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "oarlock.labels" . | nindent 4 }}
+spec:
+  replicas: 1
+  selector:
+    matchLabels: {{- include "oarlock.selectorLabels" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "oarlock.labels" . | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "oarlock.fullname" . }}
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: operator
+          image: {{ include "oarlock.image" (list . .Values.image) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - --trainer-image={{ include "oarlock.image" (list . .Values.trainerImage) }}
+            # $$ keeps the kubelet from expanding what is meant for the jobs' pods.
+            - {{ printf "--pod-defaults=%s" (toJson .Values.jobDefaults.podTemplate) | replace "$" "$$" | quote }}
+            - --log-level={{ .Values.logLevel }}
+          ports:
+            - {name: metrics, containerPort: 8080}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 300
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 10
+            timeoutSeconds: 10
+            failureThreshold: 6
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+      {{- with .Values.nodeSelector }}
+      nodeSelector: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.tolerations }}
+      tolerations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.affinity }}
+      affinity: {{- toYaml . | nindent 8 }}
+      {{- end }}

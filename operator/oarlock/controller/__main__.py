@@ -1,0 +1,5 @@
+"""`python -m oarlock.controller`"""
+
+from oarlock.controller.main import main
+
+main()

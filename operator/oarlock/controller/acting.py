@@ -1,0 +1,151 @@
+"""Turns a decision's actions into API calls. Each is safe to repeat, and names the UID of what it changes."""
+
+import asyncio
+import contextlib
+import functools
+import time
+from collections.abc import Iterator
+from importlib import resources
+
+from oarlock.api.base import PLURAL, Json
+from oarlock.api.job import JOB_LABEL, ORDER_ANNOTATION, ORDER_STAMP_ANNOTATION, TrainingJob
+from oarlock.api.quantity import format_bytes
+from oarlock.controller.cache import Cache
+from oarlock.controller.kube import ApiError, Kube, path
+from oarlock.controller.memory import Memory
+from oarlock.controller.views import controlling_job
+from oarlock.decisions import plan
+from oarlock.resources.agent import agent_config_map
+from oarlock.resources.claim import claim
+from oarlock.resources.metadata import owner_reference
+from oarlock.resources.pod import pod
+from oarlock.resources.service import service
+
+_CALLS_AT_ONCE = 24
+_IDLE_POD_GRACE_SECONDS = 10
+_CLAIMS = "persistentvolumeclaims"
+
+
+@functools.cache
+def _agent_sources() -> dict[str, str]:
+    files = resources.files("oarlock_agent").iterdir()
+    return {file.name: file.read_text(encoding="utf-8") for file in files if file.name.endswith(".py")}
+
+
+@contextlib.contextmanager
+def _ignoring(*codes: int) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.code not in codes:
+            raise
+
+
+class Actor:
+    """Carries out one pass of one job."""
+
+    def __init__(self, kube: Kube, cache: Cache, job: TrainingJob, memory: Memory) -> None:
+        self._kube, self._cache, self._job, self._memory = kube, cache, job, memory
+        self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self.events: list[plan.Event] = []
+
+    async def carry_out(self, actions: list[plan.Action]) -> None:
+        """One call's failure does not keep the others from being made."""
+        changes = [action for action in actions if not isinstance(action, plan.CreateClaim | plan.CreatePod)]
+        results = await asyncio.gather(*map(self._change, changes), self._create(actions), return_exceptions=True)
+        _raise_the_first(results)
+
+    async def _call(self, method: str, plural: str, name: str | None, body: Json, **query: str) -> Json:
+        async with self._turns:
+            return await self._kube.call(method, path(plural, self._job.metadata.namespace, name), body, **query)
+
+    async def _create(self, actions: list[plan.Action]) -> None:
+        members = [action.member for action in actions if isinstance(action, plan.CreatePod)]
+        try:
+            needs = [self._create_claim()] if plan.CreateClaim() in actions else []
+            needs += [self._create_service(), self._create_agent()] if members else []
+            _raise_the_first(await asyncio.gather(*needs, return_exceptions=True))
+            # What refuses one pod refuses them all, so the first goes alone.
+            for batch in (members[:1], members[1:]):
+                pods = (self._create_pod(pod(self._job, member)) for member in batch)
+                _raise_the_first(await asyncio.gather(*pods, return_exceptions=True))
+        except ApiError as error:
+            # An admission webhook that is down answers 500, and that can last too.
+            if error.is_refusal or error.code == 500:
+                self._memory.refusal = str(error)
+            if not error.is_refusal:
+                raise
+        else:
+            self._memory.refusal = None
+
+    async def _create_or_find(self, plural: str, manifest: Json) -> Json:
+        with _ignoring(409):
+            return await self._call("POST", plural, None, manifest, fieldValidation="Strict")
+        return await self._kube.call("GET", path(plural, self._job.metadata.namespace, manifest["metadata"]["name"]))
+
+    async def _create_claim(self) -> None:
+        found = await self._create_or_find(_CLAIMS, claim(self._job))
+        name = self._job.claim_name
+        if found["metadata"].get("labels", {}).get(JOB_LABEL) != self._job.metadata.name:
+            raise ApiError(409, f"claim {name} exists and Oarlock did not make it; to use it, set existingClaim")
+        self._cache.claims.put(found)
+        if "deletionTimestamp" in found["metadata"] or controlling_job(found) not in (None, self._job.metadata.uid):
+            raise ApiError(409, f"waiting for the old claim {name} to be deleted")
+
+    async def _create_service(self) -> None:
+        if controlling_job(await self._create_or_find("services", service(self._job))) != self._job.metadata.uid:
+            raise ApiError(409, f"Service {self._job.metadata.name} exists and is not this job's")
+
+    async def _create_agent(self) -> None:
+        with _ignoring(409):
+            await self._call("POST", "configmaps", None, agent_config_map(self._job, _agent_sources()))
+
+    async def _create_pod(self, manifest: Json) -> None:
+        found = await self._create_or_find("pods", manifest)
+        if controlling_job(found) != self._job.metadata.uid:
+            raise ApiError(409, f"pod {found['metadata']['name']} exists and is not this job's")
+        self._cache.pods.put(found)
+
+    async def _change(self, action: plan.Action) -> None:
+        with _ignoring(404, 409):  # it is gone, or is another object by now
+            match action:
+                case plan.SendOrder(target, order):
+                    stamp = f"{order.sequence} {int(time.time())}"
+                    annotations = {ORDER_ANNOTATION: order.to_json(), ORDER_STAMP_ANNOTATION: stamp}
+                    patch = {"metadata": {"uid": target.uid, "annotations": annotations}}
+                    self._cache.pods.put(await self._call("PATCH", "pods", target.name, patch), notify=False)
+                case plan.DeletePod(target, force):
+                    grace = 0 if force else _IDLE_POD_GRACE_SECONDS
+                    options = {"preconditions": {"uid": target.uid}, "gracePeriodSeconds": grace}
+                    self._cache.pods.put(await self._call("DELETE", "pods", target.name, options), notify=False)
+                case plan.SetClaimOwner(uid, owned):
+                    owners = [owner_reference(self._job)] if owned else None
+                    await self._patch_claim({"metadata": {"uid": uid, "ownerReferences": owners}})
+                case plan.ResizeClaim(uid, size_bytes) if size_bytes not in self._memory.refused_claim_sizes:
+                    await self._resize_claim(uid, size_bytes)
+                case plan.DeleteJob():
+                    metadata = self._job.metadata
+                    unchanged = {"uid": metadata.uid, "resourceVersion": metadata.resource_version}
+                    await self._call("DELETE", PLURAL, metadata.name, {"preconditions": unchanged})
+
+    async def _patch_claim(self, patch: Json) -> None:
+        self._cache.claims.put(await self._call("PATCH", _CLAIMS, self._job.claim_name, patch))
+
+    async def _resize_claim(self, uid: str, size_bytes: int) -> None:
+        size, name = format_bytes(size_bytes), self._job.claim_name
+        try:
+            await self._patch_claim({"metadata": {"uid": uid}, "spec": {"resources": {"requests": {"storage": size}}}})
+        except ApiError as error:
+            if error.code not in (403, 422):
+                raise
+            self._memory.refused_claim_sizes.add(size_bytes)
+            message = f"claim {name} cannot grow to {size}: {error}"
+            self.events.append(plan.Event(f"VolumeCannotGrow/{size}", "VolumeCannotGrow", message, warning=True))
+        else:
+            self.events.append(plan.Event(f"VolumeGrowing/{size}", "VolumeGrowing", f"claim {name} grows to {size}"))
+
+
+def _raise_the_first(results: "list[BaseException | None] | tuple[BaseException | None, ...]") -> None:
+    for result in results:
+        if result is not None:
+            raise result

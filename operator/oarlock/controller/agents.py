@@ -1,0 +1,103 @@
+"""Long-polls each agent for its report. A report is untrusted: it is bounded, validated and matched to its pod."""
+
+import asyncio
+import contextlib
+import dataclasses
+import time
+from collections.abc import Callable
+
+import aiohttp
+from pydantic import TypeAdapter, ValidationError
+
+from oarlock.controller.kube import Kube, path
+from oarlock.decisions.observation import Contact, Pod
+from oarlock_agent.protocol import MAX_REPORT_BYTES, REPORT_PATH, Report
+
+_REPORTS = TypeAdapter(Report)
+_WAIT_SECONDS = 5
+_TIMEOUT = aiohttp.ClientTimeout(total=2 * _WAIT_SECONDS, sock_connect=2)
+_FAILURES_BEFORE_PROXY = 3
+_RETRY_DIRECTLY_SECONDS = 60
+_ERRORS = (aiohttp.ClientError, OSError, ValueError)
+
+
+def open_session() -> aiohttp.ClientSession:
+    """A pool of its own, since each agent holds a connection."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        timeout=_TIMEOUT,
+        auto_decompress=False,
+        cookie_jar=aiohttp.DummyCookieJar(),
+    )
+
+
+class Poller:
+    def __init__(
+        self, session: aiohttp.ClientSession, kube: Kube, namespace: str, pod: Pod, changed: Callable[[], None]
+    ) -> None:
+        self.contact = Contact()
+        self._session, self._kube, self._pod_uid, self._changed = session, kube, pod.uid, changed
+        host = f"[{pod.address}]" if ":" in str(pod.address) else pod.address
+        self._direct_url = f"http://{host}:{pod.agent_port}{REPORT_PATH}"
+        self._proxy_url = f"{path('pods', namespace, pod.name)}:{pod.agent_port}/proxy{REPORT_PATH}"
+        self._retry_directly_at = 0.0
+        self._task = asyncio.create_task(self._run())
+
+    def stop(self) -> None:
+        self._task.cancel()
+
+    async def _run(self) -> None:
+        failures = 0
+        while True:
+            before, started = self.contact, time.monotonic()
+            try:
+                report, through_proxy = await self._fetch(failures)
+            except _ERRORS as error:
+                failures += 1
+                since = before.failing_since if before.error else time.time()
+                self.contact = dataclasses.replace(before, error=_describe(error), failing_since=since)
+                news, pause = before.error is None, min(0.05 * 1.5 ** min(failures, 16), 2)
+            else:
+                failures = 0
+                self.contact = Contact(report, time.time(), through_proxy=through_proxy)
+                news = bool(before.error) or before.report is None or before.report.revision != report.revision
+                pause = 0.02 if news else started + 1 - time.monotonic()  # a pod may not keep us spinning
+            if news:
+                self._changed()
+            await asyncio.sleep(pause)
+
+    async def _fetch(self, failures: int) -> tuple[Report, bool]:
+        known = self.contact.report
+        query = {"after": str(known.revision), "wait": str(_WAIT_SECONDS)} if known and not failures else {}
+        if not self.contact.through_proxy and failures < _FAILURES_BEFORE_PROXY:
+            return await self._ask_directly(query), False
+        if failures or time.monotonic() > self._retry_directly_at:
+            self._retry_directly_at = time.monotonic() + _RETRY_DIRECTLY_SECONDS
+            with contextlib.suppress(*_ERRORS):
+                return await self._ask_directly({}), False
+        report = await self._read(await self._kube.open("GET", self._proxy_url, None, 2 * _WAIT_SECONDS, **query))
+        if not self.contact.through_proxy:
+            with contextlib.suppress(*_ERRORS):  # the agent may have come up only just now
+                return await self._ask_directly({}), False
+        return report, True
+
+    async def _ask_directly(self, query: dict[str, str]) -> Report:
+        return await self._read(await self._session.get(self._direct_url, params=query, allow_redirects=False))
+
+    async def _read(self, response: aiohttp.ClientResponse) -> Report:
+        body = bytearray()
+        async with response:
+            if response.status != 200:
+                raise ValueError(f"HTTP status {response.status}")
+            async for chunk in response.content.iter_any():
+                body += chunk
+                if len(body) > MAX_REPORT_BYTES:
+                    raise ValueError("the report is too large")
+        report = _REPORTS.validate_json(body)
+        if report.pod_uid != self._pod_uid:
+            raise ValueError("another pod answered")
+        return report
+
+
+def _describe(error: Exception) -> str:
+    return "the report is malformed" if isinstance(error, ValidationError) else str(error)[:200] or type(error).__name__

@@ -1,0 +1,119 @@
+"""What the operator knows of the cluster. Watches, periodic lists and the answers to its own writes all feed it."""
+
+import dataclasses
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from oarlock.api.base import Json
+from oarlock.api.job import JOB_LABEL
+from oarlock.controller import views
+from oarlock.decisions.observation import Pod
+
+View = TypeVar("View")
+Key = tuple[str, str]
+"""A job's namespace and name."""
+
+_TOMBSTONE_SECONDS = 300
+
+
+@dataclass(slots=True)
+class _Entry(Generic[View]):
+    uid: str
+    version: int
+    stored_at: float
+    view: View
+
+
+class Store(Generic[View]):
+    """Objects of one kind, grouped by the job that they concern. It never goes back to an older version."""
+
+    def __init__(
+        self, make_view: Callable[[Json], View], key_of: Callable[[Json], Key], changed: Callable[[Key], None]
+    ) -> None:
+        self._make_view, self._key_of, self._changed = make_view, key_of, changed
+        self._groups: dict[Key, dict[str, _Entry[View]]] = {}
+        self._deleted_at: dict[str, float] = {}
+
+    def get(self, key: Key, name: str) -> View | None:
+        entry = self._groups.get(key, {}).get(name)
+        return None if entry is None else entry.view
+
+    def group(self, key: Key) -> dict[str, View]:
+        return {name: entry.view for name, entry in self._groups.get(key, {}).items()}
+
+    def items(self) -> Iterator[tuple[Key, View]]:
+        return ((key, entry.view) for key, group in self._groups.items() for entry in group.values())
+
+    def put(self, body: Json, *, notify: bool = True, listed_at: float = 0) -> None:
+        metadata, key = body["metadata"], self._key_of(body)
+        version, known = int(metadata["resourceVersion"]), self._groups.get(key, {}).get(metadata["name"])
+        if metadata["uid"] in self._deleted_at:
+            return
+        # A list beats all that came before it, since versions go backwards when etcd is restored.
+        if known and (version == known.version or (version < known.version and known.stored_at >= listed_at)):
+            return
+        entry = _Entry(metadata["uid"], version, time.monotonic(), self._make_view(body))
+        self._groups.setdefault(key, {})[metadata["name"]] = entry
+        if notify and (known is None or known.view != entry.view):
+            self._changed(key)
+
+    def remove(self, body: Json) -> None:
+        metadata, key = body["metadata"], self._key_of(body)
+        # A watch also says "deleted" of an object that only lost its label, and may regain it: hence the expiry.
+        self._deleted_at[metadata["uid"]] = time.monotonic()
+        known = self._groups.get(key, {}).get(metadata["name"])
+        if known is not None and known.uid == metadata["uid"]:
+            self._drop(key, metadata["name"])
+
+    async def replace(self, listing: AsyncIterator[Json], covers: Callable[[Key], bool]) -> None:
+        """Take a list as the truth for the jobs that it covers. A watch misses deletions while it reconnects."""
+        started = time.monotonic()
+        listed = set()
+        async for body in listing:
+            listed.add(body["metadata"]["uid"])
+            self.put(body, listed_at=started)
+        for key in [key for key in self._groups if covers(key)]:
+            for name, entry in list(self._groups[key].items()):
+                if entry.uid not in listed and entry.stored_at < started:
+                    self._deleted_at[entry.uid] = started
+                    self._drop(key, name)
+        self._deleted_at = {uid: at for uid, at in self._deleted_at.items() if at > started - _TOMBSTONE_SECONDS}
+
+    def _drop(self, key: Key, name: str) -> None:
+        del self._groups[key][name]
+        if not self._groups[key]:
+            del self._groups[key]
+        self._changed(key)
+
+
+def _by_name(body: Json) -> Key:
+    return body["metadata"].get("namespace", ""), body["metadata"]["name"]
+
+
+def _by_label(body: Json) -> Key:
+    return body["metadata"]["namespace"], body["metadata"].get("labels", {}).get(JOB_LABEL, "")
+
+
+class Cache:
+    def __init__(self, changed: Callable[[Key], None]) -> None:
+        self._changed = changed
+        self.jobs = Store(views.job_view, _by_name, changed)
+        self.pods = Store(views.pod_view, _by_label, changed)
+        self.claims = Store(views.claim_view, _by_label, changed)
+        self.unready_nodes = Store(views.node_is_unready, _by_name, self._node_changed)
+
+    def pods_of(self, key: Key) -> dict[str, Pod]:
+        return {
+            name: dataclasses.replace(pod, node_unready=True) if self._is_unready(pod.node) else pod
+            for name, pod in self.pods.group(key).items()
+        }
+
+    def _is_unready(self, node: str | None) -> bool:
+        return node is not None and bool(self.unready_nodes.get(("", node), node))
+
+    def _node_changed(self, node_key: Key) -> None:
+        if self._is_unready(node_key[1]):
+            for key in {key for key, pod in self.pods.items() if pod.node == node_key[1]}:
+                self._changed(key)

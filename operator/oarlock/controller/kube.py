@@ -1,0 +1,96 @@
+"""Calls to the API server, in plain JSON. The client's typed methods refuse objects that the server accepts."""
+
+import json
+import os
+from collections.abc import AsyncIterator
+from typing import Any
+
+import aiohttp
+from kubernetes.aio import client, config
+
+from oarlock.api.base import API_VERSION, PLURAL, Json
+
+_TIMEOUT_SECONDS = 20
+_PAGE = 250
+
+
+class ApiError(Exception):
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+        """0 if there was no answer."""
+
+    @property
+    def is_refusal(self) -> bool:
+        """The server understood and said no, so asking again at once is pointless."""
+        return self.code in (400, 403, 404, 409, 413, 422)
+
+
+def path(plural: str, namespace: str | None = None, name: str | None = None) -> str:
+    root = f"/apis/{API_VERSION}" if plural == PLURAL else "/api/v1"
+    return "/".join([root, *(("namespaces", namespace) if namespace else ()), plural, *([name] if name else ())])
+
+
+class Kube:
+    def __init__(self, api: Any) -> None:
+        self._api = api
+
+    @classmethod
+    async def connect(cls) -> "Kube":
+        if "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ:
+            config.load_incluster_config()
+        else:
+            await config.load_kube_config()
+        return cls(client.ApiClient())
+
+    async def aclose(self) -> None:
+        await self._api.close()
+
+    async def open(
+        self, method: str, url: str, body: Json | None = None, seconds: float = _TIMEOUT_SECONDS, **query: object
+    ) -> aiohttp.ClientResponse:
+        """The response with its body unread, whatever its status."""
+        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        request = await self._api.param_serialize(
+            method,
+            url,
+            query_params=[(name, value) for name, value in query.items() if value],
+            header_params={"Accept": "application/json", "Content-Type": content_type},
+            body=body,
+            auth_settings=["BearerToken"],
+        )
+        response: aiohttp.ClientResponse = (await self._api.call_api(*request, _request_timeout=seconds)).response
+        return response
+
+    async def call(self, method: str, url: str, body: Json | None = None, **query: Any) -> Json:
+        try:
+            async with await self.open(method, url, body, **query) as response:
+                text = await response.read()
+        except (aiohttp.ClientError, OSError) as error:
+            raise ApiError(0, f"{method} {url}: {error!r}") from error
+        try:
+            content: Json = json.loads(text)
+        except ValueError:
+            raise ApiError(response.status, f"{method} {url}: {text[:200].decode(errors='replace')}") from None
+        if not response.ok:
+            raise ApiError(response.status, content.get("message") or f"{method} {url}: {response.status}")
+        return content
+
+    async def find(self, url: str) -> Json | None:
+        try:
+            return await self.call("GET", url)
+        except ApiError as error:
+            if error.code == 404:
+                return None
+            raise
+
+    async def list(self, url: str, **query: Any) -> AsyncIterator[Json]:
+        """A page at a time, so that a large cluster is never in memory whole."""
+        query["limit"] = _PAGE
+        while True:
+            page = await self.call("GET", url, **query)
+            for item in page["items"]:
+                yield item
+            query["continue"] = page["metadata"].get("continue")
+            if not query["continue"]:
+                return

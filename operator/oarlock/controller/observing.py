@@ -1,0 +1,79 @@
+"""Gathers what a decision may know, and asks the API server afresh where a stale cache would mislead."""
+
+import functools
+import time
+from collections.abc import Callable
+
+import aiohttp
+
+from oarlock.api.job import JOB_LABEL, JOB_UID_LABEL, TrainingJob
+from oarlock.api.status import Stage
+from oarlock.controller import events
+from oarlock.controller.agents import Poller
+from oarlock.controller.cache import Cache, Key
+from oarlock.controller.kube import Kube, path
+from oarlock.controller.memory import Memory
+from oarlock.decisions.observation import Claim, Observation, Platform, Pod
+
+_RELIST_SECONDS = 5
+_WARNINGS_SECONDS = 8
+
+
+class Observer:
+    def __init__(
+        self, kube: Kube, cache: Cache, session: aiohttp.ClientSession, platform: Platform, wake: Callable[[Key], None]
+    ) -> None:
+        self._kube, self._cache, self._session, self._platform, self._wake = kube, cache, session, platform, wake
+
+    async def observe(self, key: Key, job: TrainingJob, memory: Memory) -> Observation:
+        members = set() if job.status.has_ended else {job.pod_name(member) for member in job.status.group.members}
+        claim = self._cache.claims.get(key, job.claim_name or "") if job.makes_claim else None
+        await self._read_warnings(key, job, claim, memory)
+        await self._confirm_losses(key, job, memory)
+        pods = self._cache.pods_of(key)
+        self._poll(key, {name: pods.get(name) for name in members}, memory)
+        return Observation(
+            job, time.time(), self._platform, pods, memory.contacts(), claim, memory.refusal, memory.warnings
+        )
+
+    async def _confirm_losses(self, key: Key, job: TrainingJob, memory: Memory) -> None:
+        """A pod that the cache lacks may be too new for it, and one that has fallen silent may be gone."""
+        if job.status.has_ended:
+            return
+        seen = {job.pod_name(member) for member in job.status.group.members if member.uid is not None}
+        unexplained = seen - self._cache.pods.group(key).keys() - memory.confirmed_gone
+        now = time.time()
+        silent = any(c.error and now > c.failing_since + _RELIST_SECONDS for c in memory.contacts().values())
+        if unexplained or (silent and now > memory.pods_listed_at + _RELIST_SECONDS):
+            listing = self._kube.list(path("pods", key[0]), labelSelector=f"{JOB_LABEL}={key[1]},{JOB_UID_LABEL}")
+            await self._cache.pods.replace(listing, key.__eq__)
+            memory.pods_listed_at, memory.confirmed_gone = now, seen - self._cache.pods.group(key).keys()
+
+    def _poll(self, key: Key, members: dict[str, Pod | None], memory: Memory) -> None:
+        for name in memory.pollers.keys() - members.keys():
+            memory.pollers.pop(name).stop()
+        for name, pod in members.items():
+            if pod is None or pod.ending is not None:
+                if name in memory.pollers:
+                    memory.pollers[name].stop()
+            elif name not in memory.pollers and pod.address and pod.started_at and pod.job_uid == memory.job_uid:
+                wake = functools.partial(self._wake, key)
+                memory.pollers[name] = Poller(self._session, self._kube, key[0], pod, wake)
+
+    async def _read_warnings(self, key: Key, job: TrainingJob, claim: Claim | None, memory: Memory) -> None:
+        """Why a volume is not made or mounted is only told in Events."""
+        pods = self._cache.pods.group(key).values()
+        stuck = next((pod for pod in pods if not (pod.started_at or pod.ending or pod.delete_at or pod.queued)), None)
+        if stuck is None or job.status.group.stage is not Stage.ASSEMBLING:
+            memory.warnings, memory.warnings_read_at = {}, None
+        elif memory.warnings_read_at is None:
+            memory.warnings_read_at = time.time()
+        elif time.time() > memory.warnings_read_at + _WARNINGS_SECONDS:
+            memory.warnings_read_at = time.time()
+            subjects = {stuck.name: "Pod"} if stuck.node else {}
+            if job.claim_name and (claim.capacity_bytes is None if claim else "unbound" in stuck.waiting):
+                subjects[job.claim_name] = "PersistentVolumeClaim"
+            found = {
+                name: await events.newest_warning(self._kube, key[0], kind, name) for name, kind in subjects.items()
+            }
+            memory.warnings = {name: message for name, message in found.items() if message}

@@ -1,0 +1,126 @@
+"""Boils the API server's objects down to what decisions need. Only these small views are kept."""
+
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from oarlock.api.base import KIND, Json
+from oarlock.api.job import AGENT_PORT_NAME, INCARNATION_LABEL, MAIN_CONTAINER, ORDER_STAMP_ANNOTATION, TrainingJob
+from oarlock.api.quantity import parse_bytes
+from oarlock.api.status import parse_time
+from oarlock.decisions.observation import Claim, Ending, Pod
+
+_ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
+# The second is Kueue's.
+_DISRUPTIONS = ("DisruptionTarget", "TerminationTarget")
+
+
+@dataclass(frozen=True)
+class UnreadableJob:
+    """One that the schema let through and the models do not."""
+
+    problem: str
+    message: str | None
+
+
+def job_view(body: Json) -> TrainingJob | UnreadableJob:
+    try:
+        return TrainingJob.model_validate(body)
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = f"the job cannot be read: {'.'.join(map(str, first['loc']))}: {first['msg']}"
+        return UnreadableJob(problem, body.get("status", {}).get("message"))
+
+
+def controlling_job(body: Json) -> str | None:
+    owners = body["metadata"].get("ownerReferences", ())
+    return next((owner["uid"] for owner in owners if owner["kind"] == KIND and owner.get("controller")), None)
+
+
+def claim_view(body: Json) -> Claim:
+    status = body.get("status", {})
+    capacity = status.get("capacity", {}).get("storage") if status.get("phase") == "Bound" else None
+    return Claim(
+        uid=body["metadata"]["uid"],
+        requested_bytes=parse_bytes(body["spec"]["resources"]["requests"]["storage"]),
+        capacity_bytes=parse_bytes(capacity) if capacity else None,
+        owner_uid=controlling_job(body),
+        terminating="deletionTimestamp" in body["metadata"],
+        one_node_only="ReadWriteMany" not in body["spec"]["accessModes"],
+    )
+
+
+def node_is_unready(body: Json) -> bool:
+    return bool(_conditions(body).get("Ready", {}).get("status", "True") != "True")
+
+
+def pod_view(body: Json) -> Pod:
+    metadata, spec, status = body["metadata"], body["spec"], body.get("status", {})
+    conditions = _conditions(body)
+    state = _main(status.get("containerStatuses", [])).get("state", {})
+    ports = _main(spec["containers"]).get("ports", ())
+    scheduled = conditions.get("PodScheduled", {})
+    disruption = next((c for name in _DISRUPTIONS if (c := conditions.get(name, {})).get("status") == "True"), None)
+    sequence, _, ordered_at = metadata.get("annotations", {}).get(ORDER_STAMP_ANNOTATION, "").partition(" ")
+    return Pod(
+        name=metadata["name"],
+        uid=metadata["uid"],
+        job_uid=controlling_job(body),
+        incarnation=_whole(metadata["labels"].get(INCARNATION_LABEL, "")),
+        node=spec.get("nodeName"),
+        address=status.get("podIP"),
+        agent_port=next((port["containerPort"] for port in ports if port.get("name") == AGENT_PORT_NAME), 0),
+        queued=bool(spec.get("schedulingGates")),
+        placed_at=parse_time(scheduled.get("lastTransitionTime")) if scheduled.get("status") == "True" else None,
+        seen_by_kubelet="startTime" in status,
+        started_at=parse_time(state.get("running", {}).get("startedAt")),
+        waiting=_why_waiting(status, scheduled),
+        ending=_ending(status, state),
+        all_ended=status.get("phase") in ("Succeeded", "Failed"),
+        delete_at=parse_time(metadata.get("deletionTimestamp")),
+        disruption=f"{disruption.get('reason')}: {disruption.get('message', '')}" if disruption else None,
+        node_unready=_marked_by_node_controller(conditions),
+        order_sequence=_whole(sequence),
+        ordered_at=_whole(ordered_at),
+    )
+
+
+def _whole(text: str) -> int:
+    return int(text) if text.isdecimal() and len(text) < 18 else 0
+
+
+def _conditions(body: Json) -> dict[str, Json]:
+    return {condition["type"]: condition for condition in body.get("status", {}).get("conditions") or ()}
+
+
+def _main(containers: list[Json]) -> Json:
+    return next((container for container in containers if container["name"] == MAIN_CONTAINER), {})
+
+
+def _marked_by_node_controller(conditions: dict[str, Json]) -> bool:
+    """How a lost node shows to an operator that may not read Nodes. A kubelet would have changed both conditions."""
+    ready = conditions.get("Ready", {})
+    containers_ready = conditions.get("ContainersReady", {}).get("status") == "True"
+    return containers_ready and ready.get("status") == "False" and ready.get("reason") != "ReadinessGatesNotReady"
+
+
+def _why_waiting(status: Json, scheduled: Json) -> str:
+    if scheduled.get("status") == "False":
+        return str(scheduled.get("message", scheduled.get("reason", ""))).partition(" preemption: ")[0]
+    for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
+        waiting = container.get("state", {}).get("waiting")
+        if waiting and waiting.get("reason") not in _ORDINARY_WAITS:
+            return f"{waiting.get('reason')}: {waiting.get('message', '')}"
+    return ""
+
+
+def _ending(status: Json, main_state: Json) -> Ending | None:
+    failed = status.get("phase") == "Failed"
+    if failed and status.get("reason"):
+        return Ending(status["reason"], status.get("message", ""))
+    states = [main_state, *(one.get("state", {}) for one in status.get("initContainerStatuses", ()) if failed)]
+    for state in states:
+        ended = state.get("terminated")
+        if ended and (state is main_state or ended["exitCode"]):
+            return Ending(ended.get("reason", ""), ended.get("message", ""), ended["exitCode"])
+    return Ending("Failed", status.get("message", "")) if failed else None

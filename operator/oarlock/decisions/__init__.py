@@ -1,0 +1,1 @@
+"""Pure decisions, a policy to a file. `decide` is the way in."""

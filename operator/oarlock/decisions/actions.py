@@ -1,0 +1,55 @@
+"""The calls that make the cluster match the status. They follow from it afresh on every pass."""
+
+from collections.abc import Iterator
+
+from oarlock.decisions import deadlines, orders, volume
+from oarlock.decisions.draft import Draft
+from oarlock.decisions.observation import Pod
+from oarlock.decisions.plan import Action, CreatePod, DeleteJob, DeletePod, SendOrder
+
+LINGER_SECONDS = 30
+"""After the end, a pod that still runs, such as for a sidecar, is deleted. The others stay, with their logs."""
+_OVERDUE_SECONDS = 5
+
+
+def actions_for(draft: Draft) -> list[Action]:
+    to_live = deadlines.seconds_to_live(draft)
+    claim_actions = volume.claim_actions(draft)
+    if to_live is not None and to_live <= 0:
+        return claim_actions or [DeleteJob()]  # a late change to `retention` comes first
+    return [*claim_actions, *_orders(draft), *_deletions(draft), *_creations(draft)]
+
+
+def _orders(draft: Draft) -> Iterator[SendOrder]:
+    sequence = orders.wanted_sequence(draft)
+    for seat in draft.seats() if draft.status.has_ended else draft.ranks():
+        pod = seat.pod
+        # A kubelet no longer updates the volumes of a pod that it is ending.
+        if pod and pod.started_at and not pod.ending and pod.delete_at is None and pod.order_sequence < sequence:
+            yield SendOrder(pod, orders.order_for(draft, seat))
+
+
+def _deletions(draft: Draft) -> Iterator[DeletePod]:
+    wanted = {seat.name for seat in draft.seats() if seat.pod is not None and not _lingers(draft, seat.pod)}
+    for pod in draft.own_pods():
+        # A higher incarnation comes from a newer status than this pass has read.
+        if pod.name in wanted or pod.incarnation > draft.group.incarnation:
+            continue
+        if pod.node_unready or (pod.delete_at is not None and draft.now > pod.delete_at + _OVERDUE_SECONDS):
+            yield DeletePod(pod, force=True)
+        elif pod.delete_at is None:
+            yield DeletePod(pod)
+
+
+def _lingers(draft: Draft, pod: Pod) -> bool:
+    ended = draft.status.completion_time
+    return ended is not None and not pod.all_ended and (pod.started_at is None or draft.now > ended + LINGER_SECONDS)
+
+
+def _creations(draft: Draft) -> Iterator[CreatePod]:
+    # While an attempt stops, the spec may have moved on from the one that the members are for.
+    if draft.status.has_ended or draft.group.stop is not None or volume.obstacle(draft):
+        return
+    for member in draft.group.members:
+        if member.uid is None and draft.now >= (member.create_at or 0):
+            yield CreatePod(member)

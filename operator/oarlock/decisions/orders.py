@@ -1,0 +1,68 @@
+"""What each agent should be doing, as an order."""
+
+from oarlock.api.job import START_FROM_DIR
+from oarlock.api.status import Phase
+from oarlock.api.trainer_input import TrainerInput
+from oarlock.decisions.draft import Draft, Seat
+from oarlock_agent.protocol import EXIT_COMPLETE, EXIT_FAILED, Action, Order, sequence_of
+
+_TRAINER_COMMAND = ["torchrun", "-m", "oarlock_trainer"]
+
+
+def _wanted_action(draft: Draft) -> Action:
+    if draft.status.has_ended:
+        return Action.EXIT
+    return Action.RUN if draft.group.stop is None else Action(draft.group.stop.mode)
+
+
+def wanted_sequence(draft: Draft) -> int:
+    return sequence_of(draft.status.attempt, _wanted_action(draft))
+
+
+def order_for(draft: Draft, seat: Seat) -> Order:
+    spec, action = draft.spec, _wanted_action(draft)
+    head = (draft.job.metadata.uid, wanted_sequence(draft), draft.status.attempt, action)
+    if action is not Action.RUN:
+        return Order(*head, exit_code=EXIT_COMPLETE if draft.status.phase is Phase.COMPLETE else EXIT_FAILED)
+    return Order(
+        *head,
+        command=[*spec.command, *spec.args] if spec.command else _TRAINER_COMMAND,
+        env=_environment(draft, seat),
+        job_file=_job_file(draft),
+        progress_pattern=spec.recovery.progress_pattern,
+    )
+
+
+def _environment(draft: Draft, seat: Seat) -> dict[str, str]:
+    attempt, status = draft.current, draft.status
+    values = {
+        "PET_NNODES": status.nodes,
+        "PET_NPROC_PER_NODE": draft.spec.workers_per_node,
+        "PET_NODE_RANK": seat.member.rank,
+        "PET_MASTER_ADDR": attempt.master_address,
+        "PET_MASTER_PORT": attempt.master_port,
+        # Two attempts with one id and address would join each other.
+        "PET_RDZV_ID": f"{draft.job.metadata.uid}-{status.attempt}",
+        "MASTER_ADDR": attempt.master_address,
+        "MASTER_PORT": attempt.master_port,
+        "RANK": seat.member.rank,
+        "WORLD_SIZE": status.nodes,
+        "OARLOCK_ATTEMPT": status.attempt,
+    }
+    return {name: str(value) for name, value in values.items()}
+
+
+def _job_file(draft: Draft) -> dict[str, object] | None:
+    spec, metadata, counts = draft.spec, draft.job.metadata, draft.group.failure_counts
+    if spec.trainer is None or spec.checkpoint is None:
+        return None
+    return TrainerInput(
+        name=metadata.name,
+        namespace=metadata.namespace,
+        gpus_per_node=spec.gpus_per_node,
+        trainer=spec.trainer,
+        checkpoint=spec.checkpoint,
+        start_from_dir=START_FROM_DIR if spec.checkpoint.start_from else None,
+        failures=sum(counts.values()) - counts.get("Disrupted", 0),
+        running_seconds=draft.group.running_seconds,
+    ).as_written()

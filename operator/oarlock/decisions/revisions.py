@@ -1,0 +1,32 @@
+"""Which changes to the spec need new pods, and which only a new attempt."""
+
+import hashlib
+import json
+
+from oarlock.api.spec import TrainingJobSpec
+
+_IN_PODS = {
+    **dict.fromkeys(("gpus_per_node", "image", "env", "resources", "mounts", "pod_template"), True),
+    "scheduling": {"priority_class_name"},
+    "recovery": {"grace_period_seconds"},
+    "checkpoint": {"start_from": {"claim_name", "sub_path"}},
+}
+_IN_ORDERS = {
+    **dict.fromkeys(("command", "args", "processes_per_node", "trainer"), True),
+    "recovery": {"progress_pattern"},
+    "checkpoint": {"every_steps", "every_seconds", "keep_last", "keep_best", "start_from"},
+}
+
+
+def pod_hash(spec: TrainingJobSpec) -> str:
+    return _hash(spec.model_dump(mode="json", include=_IN_PODS, exclude_defaults=True))  # type: ignore[arg-type]
+
+
+def run_hash(spec: TrainingJobSpec) -> str:
+    return _hash(spec.model_dump(mode="json", include=_IN_ORDERS, exclude_defaults=True))  # type: ignore[arg-type]
+
+
+def _hash(fields: dict[str, object]) -> str:
+    """Defaults are left out, so that a release which adds a field restarts no job."""
+    chosen = {name: value for name, value in fields.items() if value != {}}
+    return hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()[:12]

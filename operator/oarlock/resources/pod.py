@@ -1,0 +1,145 @@
+"""A member's pod: ours, then the platform's defaults, then the job's own fields, then its podTemplate."""
+
+import functools
+import zlib
+
+from oarlock.api.base import Json
+from oarlock.api.job import (
+    AGENT_PORT_NAME,
+    CHECKPOINT_DIR,
+    INCARNATION_LABEL,
+    INDEX_LABEL,
+    JOB_UID_LABEL,
+    MAIN_CONTAINER,
+    RENDEZVOUS_PORTS,
+    TrainingJob,
+)
+from oarlock.api.status import Member
+from oarlock.resources.merge import merge
+from oarlock.resources.metadata import owned
+from oarlock.resources.volumes import AGENT_LIBRARY_DIR, ORDER_FILE, STATE_DIR, volumes_and_mounts
+
+GPU_RESOURCE = "nvidia.com/gpu"
+AGENT_PORT = 29499
+
+_HOST_PORT_BLOCKS = range(20000, 29000, RENDEZVOUS_PORTS + 1)  # below node ports and ephemeral ports
+_TRAINER_USER = 65532
+_LAST_REPORT_SECONDS = 10
+_START_AGENT = f"import sys; sys.path.insert(0, '{AGENT_LIBRARY_DIR}'); import oarlock_agent.__main__"
+# A tool that deployed the job would take pods with these labels for its own, and prune them.
+_NOT_INHERITED = ("applyset.kubernetes.io/", "kustomize.toolkit.fluxcd.io/", "helm.toolkit.fluxcd.io/")
+
+
+def pod(job: TrainingJob, member: Member) -> Json:
+    template = job.spec.pod_template.as_json() if job.spec.pod_template else {}
+    layers = (_ours(job, member), job.status.group.pod_defaults, _from_spec(job), template)
+    wished = functools.reduce(merge, layers)
+    host_network = bool(wished["spec"].get("hostNetwork"))
+    merged: Json = merge(wished, _what_the_agent_needs(job, member, host_network))
+    if host_network:
+        merged["spec"].setdefault("dnsPolicy", "ClusterFirstWithHostNet")
+    return merged
+
+
+def _main(**fields: object) -> list[Json]:
+    return [{"name": MAIN_CONTAINER, **fields}]
+
+
+def _ours(job: TrainingJob, member: Member) -> Json:
+    volumes, mounts = volumes_and_mounts(job)
+    labels = {name: value for name, value in job.metadata.labels.items() if not name.startswith(_NOT_INHERITED)}
+    spec = {
+        "hostname": f"{job.metadata.name}-{member.index}",
+        "subdomain": job.metadata.name,
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "terminationGracePeriodSeconds": job.spec.recovery.grace_period_seconds + _LAST_REPORT_SECONDS,
+        "volumes": volumes,
+        "containers": _main(volumeMounts=mounts, terminationMessagePolicy="FallbackToLogsOnError"),
+        **_placement(job),
+    }
+    if job.spec.trainer is not None or job.spec.image is None:
+        spec = merge(spec, _restricted())
+    annotations = {
+        "kubectl.kubernetes.io/default-container": MAIN_CONTAINER,
+        "sidecar.istio.io/inject": "false",
+        "linkerd.io/inject": "disabled",
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"labels": labels, "annotations": annotations}, "spec": spec}
+
+
+def _restricted() -> Json:
+    """Only for our own image. Another may need to be root."""
+    return {
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _TRAINER_USER,
+            "runAsGroup": _TRAINER_USER,
+            "fsGroup": _TRAINER_USER,
+            "fsGroupChangePolicy": "OnRootMismatch",
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "containers": _main(securityContext={"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}),
+    }
+
+
+def _placement(job: TrainingJob) -> Json:
+    """Both are preferences, and spreading would outweigh the wish to leave a bad node."""
+    if avoided := job.status.group.avoid_nodes:
+        elsewhere = [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in avoided]
+        terms = [{"weight": 100, "preference": {"matchFields": elsewhere}}]
+        return {"affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": terms}}}
+    spread = {
+        "maxSkew": 1,
+        "topologyKey": "kubernetes.io/hostname",
+        "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": {"matchLabels": {JOB_UID_LABEL: job.metadata.uid}},
+    }
+    return {"topologySpreadConstraints": [spread]}
+
+
+def _from_spec(job: TrainingJob) -> Json:
+    spec = job.spec
+    resources = {name: amounts for name, amounts in spec.resources.as_json().items() if amounts}
+    container: Json = {"image": job.status.image, "resources": resources}
+    pod_spec: Json = {}
+    if spec.env:
+        container["env"] = [variable.as_json() for variable in spec.env]
+    if spec.gpus_per_node:
+        container["resources"] = merge({"limits": {GPU_RESOURCE: spec.gpus_per_node}}, resources)
+        pod_spec["tolerations"] = [{"key": GPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}]
+    if spec.scheduling.priority_class_name:
+        pod_spec["priorityClassName"] = spec.scheduling.priority_class_name
+    return {"spec": {**pod_spec, "containers": _main(**container)}}
+
+
+def _what_the_agent_needs(job: TrainingJob, member: Member, host_network: bool) -> Json:
+    metadata = owned(job, job.pod_name(member))
+    metadata["labels"] |= {INDEX_LABEL: str(member.index), INCARNATION_LABEL: str(member.incarnation)}
+    port, rendezvous = AGENT_PORT, []
+    if host_network:
+        # Declared, so that the scheduler keeps two jobs that drew the same ports apart.
+        port = _HOST_PORT_BLOCKS[zlib.crc32(job.metadata.uid.encode()) % len(_HOST_PORT_BLOCKS)]
+        rendezvous = [{"containerPort": port + 1 + number} for number in range(RENDEZVOUS_PORTS)]
+    container = _main(
+        command=["python3", "-IS", "-c", _START_AGENT],
+        env=_agent_environment(job, port),
+        ports=[{"name": AGENT_PORT_NAME, "containerPort": port}, *rendezvous],
+    )
+    return {"metadata": metadata, "spec": {"restartPolicy": "Never", "containers": container}}
+
+
+def _agent_environment(job: TrainingJob, port: int) -> list[Json]:
+    values = {
+        "OARLOCK_JOB_UID": job.metadata.uid,
+        "OARLOCK_AGENT_PORT": port,
+        "OARLOCK_ORDER_FILE": ORDER_FILE,
+        "OARLOCK_STATE_DIR": STATE_DIR,
+        "OARLOCK_GRACE_SECONDS": job.spec.recovery.grace_period_seconds,
+        **({"OARLOCK_CHECKPOINT_DIR": CHECKPOINT_DIR} if job.spec.checkpoint else {}),
+    }
+    fields = {"OARLOCK_POD_UID": "metadata.uid", "OARLOCK_POD_NAME": "metadata.name", "OARLOCK_POD_IP": "status.podIP"}
+    return [
+        *({"name": name, "value": str(value)} for name, value in values.items()),
+        *({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}} for name, path in fields.items()),
+    ]

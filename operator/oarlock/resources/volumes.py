@@ -1,0 +1,66 @@
+"""What is mounted in a training pod."""
+
+from collections.abc import Iterator
+
+from oarlock.api.base import Json
+from oarlock.api.job import CHECKPOINT_DIR, ORDER_ANNOTATION, START_FROM_DIR, TrainingJob
+
+AGENT_LIBRARY_DIR = "/oarlock/lib"
+STATE_DIR = "/oarlock/state"
+ORDER_FILE = "/oarlock/order/order"
+
+Mounted = tuple[str, Json, Json]
+"""A volume's name, its source, and how the main container mounts it."""
+
+
+def volumes_and_mounts(job: TrainingJob) -> tuple[list[Json], list[Json]]:
+    volumes: list[Json] = []
+    mounts = []
+    claims: dict[str, str] = {}
+    for name, source, mount in (*_agents(job), *_checkpoints(job), *_users(job)):
+        # A pod that lists one claim as two volumes never starts.
+        claim = source.get("persistentVolumeClaim", {}).get("claimName")
+        volume = claims.setdefault(claim, name) if claim else name
+        if volume == name:
+            volumes.append({"name": name, **source})
+        mounts.append({"name": volume, **{key: value for key, value in mount.items() if value}})
+    return volumes, mounts
+
+
+def _claim(name: str | None) -> Json:
+    return {"persistentVolumeClaim": {"claimName": name}}
+
+
+def _agents(job: TrainingJob) -> Iterator[Mounted]:
+    code = {"configMap": {"name": job.agent_config_map_name}}
+    yield "oarlock-agent", code, {"mountPath": f"{AGENT_LIBRARY_DIR}/oarlock_agent", "readOnly": True}
+    folder, _, file = ORDER_FILE.rpartition("/")
+    item = {"path": file, "fieldRef": {"fieldPath": f"metadata.annotations['{ORDER_ANNOTATION}']"}}
+    yield "oarlock-order", {"downwardAPI": {"items": [item]}}, {"mountPath": folder, "readOnly": True}
+    yield "oarlock-state", {"emptyDir": {}}, {"mountPath": STATE_DIR}
+    yield "shm", {"emptyDir": {"medium": "Memory"}}, {"mountPath": "/dev/shm"}
+
+
+def _checkpoints(job: TrainingJob) -> Iterator[Mounted]:
+    checkpoint = job.spec.checkpoint
+    if checkpoint is None:
+        return
+    yield "checkpoints", _claim(job.claim_name), {"mountPath": CHECKPOINT_DIR, "subPath": checkpoint.volume.sub_path}
+    if origin := checkpoint.start_from:
+        mount = {"mountPath": START_FROM_DIR, "subPath": origin.sub_path, "readOnly": True}
+        yield "start-from", _claim(origin.claim_name), mount
+
+
+def _users(job: TrainingJob) -> Iterator[Mounted]:
+    for number, mount in enumerate(job.spec.mounts):
+        if mount.claim_name:
+            source = _claim(mount.claim_name)
+        elif mount.config_map_name:
+            source = {"configMap": {"name": mount.config_map_name}}
+        else:
+            source = {"secret": {"secretName": mount.secret_name}}
+        yield (
+            f"mount-{number}",
+            source,
+            {"mountPath": mount.path, "subPath": mount.sub_path, "readOnly": mount.read_only},
+        )
