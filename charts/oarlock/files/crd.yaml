@@ -853,6 +853,9 @@ spec:
             - rule: '!has(self.trainer) || !has(self.recovery.progressPattern)'
               message: 'progressPattern is for a command: the trainer reports its own progress'
               fieldPath: .recovery.progressPattern
+            - rule: '!has(self.trainer) || !has(self.checkpoint) || self.checkpoint.keepBest == 0 || has(self.trainer.data.eval)'
+              message: keepBest goes by evaluation loss, and so needs trainer.data.eval
+              fieldPath: .checkpoint.keepBest
             - rule: '!has(self.trainer) || !has(self.processesPerNode) || self.gpusPerNode == 0 || self.processesPerNode <=
                 self.gpusPerNode'
               message: the trainer needs a GPU for each process
@@ -1209,3 +1212,28 @@ spec:
         - rule: size(self.metadata.name) <= 50 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
           message: 'metadata.name becomes a hostname: use at most 50 lower-case letters, digits and ''-'', starting with a
             letter'
+        - rule: '!has(oldSelf.status) || !has(oldSelf.status.checkpoint) || !has(oldSelf.status.checkpoint.latestStep) ||
+            !has(self.spec.trainer) || !has(oldSelf.spec.trainer) || (has(self.spec.trainer.task) == has(oldSelf.spec.trainer.task)
+            && (!has(self.spec.trainer.task) || self.spec.trainer.task == oldSelf.spec.trainer.task))'
+          message: task cannot change once there is a checkpoint; fork a new job with checkpoint.startFrom
+          fieldPath: .spec.trainer.task
+        - rule: '!has(oldSelf.status) || !has(oldSelf.status.checkpoint) || !has(oldSelf.status.checkpoint.latestStep) ||
+            !has(self.spec.trainer) || !has(oldSelf.spec.trainer) || (has(self.spec.trainer.model) == has(oldSelf.spec.trainer.model)
+            && (!has(self.spec.trainer.model) || self.spec.trainer.model == oldSelf.spec.trainer.model))'
+          message: model cannot change once there is a checkpoint; fork a new job with checkpoint.startFrom
+          fieldPath: .spec.trainer.model
+        - rule: '!has(oldSelf.status) || !has(oldSelf.status.checkpoint) || !has(oldSelf.status.checkpoint.latestStep) ||
+            !has(self.spec.trainer) || !has(oldSelf.spec.trainer) || (has(self.spec.trainer.lora) == has(oldSelf.spec.trainer.lora)
+            && (!has(self.spec.trainer.lora) || self.spec.trainer.lora == oldSelf.spec.trainer.lora))'
+          message: lora cannot change once there is a checkpoint; fork a new job with checkpoint.startFrom
+          fieldPath: .spec.trainer.lora
+        - rule: '!has(oldSelf.status) || !has(oldSelf.status.checkpoint) || !has(oldSelf.status.checkpoint.latestStep) ||
+            !has(self.spec.trainer) || !has(oldSelf.spec.trainer) || (has(self.spec.trainer.seed) == has(oldSelf.spec.trainer.seed)
+            && (!has(self.spec.trainer.seed) || self.spec.trainer.seed == oldSelf.spec.trainer.seed))'
+          message: seed cannot change once there is a checkpoint; fork a new job with checkpoint.startFrom
+          fieldPath: .spec.trainer.seed
+        - rule: '!has(oldSelf.status) || !has(oldSelf.status.checkpoint) || !has(oldSelf.status.checkpoint.latestStep) ||
+            !has(self.spec.trainer) || !has(oldSelf.spec.trainer) || (has(self.spec.trainer.globalBatchSize) == has(oldSelf.spec.trainer.globalBatchSize)
+            && (!has(self.spec.trainer.globalBatchSize) || self.spec.trainer.globalBatchSize == oldSelf.spec.trainer.globalBatchSize))'
+          message: globalBatchSize cannot change once there is a checkpoint; fork a new job with checkpoint.startFrom
+          fieldPath: .spec.trainer.globalBatchSize

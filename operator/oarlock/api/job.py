@@ -23,6 +23,18 @@ RENDEZVOUS_PORTS = 15
 """Attempts take turns on the ports that follow the agent's."""
 
 
+def _fixed_once_saved(field: str) -> Rule:
+    """The trainer would refuse its own checkpoints, and that would end the job."""
+    new, old = f"self.spec.trainer.{field}", f"oldSelf.spec.trainer.{field}"
+    return Rule(
+        "!has(oldSelf.status) || !has(oldSelf.status.checkpoint) || !has(oldSelf.status.checkpoint.latestStep) || "
+        "!has(self.spec.trainer) || !has(oldSelf.spec.trainer) || "
+        f"(has({new}) == has({old}) && (!has({new}) || {new} == {old}))",
+        f"{field} cannot change once there is a checkpoint; fork a new job with checkpoint.startFrom",
+        f".spec.trainer.{field}",
+    )
+
+
 class Metadata(ApiModel):
     model_config = ConfigDict(extra="ignore")
 
@@ -51,6 +63,7 @@ class TrainingJob(ApiModel):
             f"metadata.name becomes a hostname: use at most {MAX_NAME_CHARS} lower-case letters, digits and '-', "
             "starting with a letter",
         ),
+        *map(_fixed_once_saved, ("task", "model", "lora", "seed", "globalBatchSize")),
     )
 
     def pod_name(self, member: Member) -> str:

@@ -98,6 +98,11 @@ class TrainingJobSpec(ApiModel):
             ".recovery.progressPattern",
         ),
         Rule(
+            "!has(self.trainer) || !has(self.checkpoint) || self.checkpoint.keepBest == 0 || has(self.trainer.data.eval)",
+            "keepBest goes by evaluation loss, and so needs trainer.data.eval",
+            ".checkpoint.keepBest",
+        ),
+        Rule(
             "!has(self.trainer) || !has(self.processesPerNode) || self.gpusPerNode == 0 || "
             "self.processesPerNode <= self.gpusPerNode",
             "the trainer needs a GPU for each process",

@@ -64,7 +64,6 @@ class Watches:
             kopf.on.event(*resource, registry=registry, id=source.plural, param=source.store)(_on_event)
             if source.selector:
                 settings.watching.label_selectors[resource] = source.selector
-        settings.scanning.disabled = bool(self._namespaces)
         await kopf.operator(
             registry=registry,
             settings=settings,
@@ -88,6 +87,7 @@ def _login(**given: Any) -> kopf.ConnectionInfo | None:
 def _kopf_settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.posting.enabled = False
+    settings.scanning.disabled = True  # it would need to read CRDs and namespaces
     settings.persistence.finalizer = f"{GROUP}/never-set"  # kopf strips its finalizer from all that it watches
     settings.watching.server_timeout = 120
     settings.watching.client_timeout = 150

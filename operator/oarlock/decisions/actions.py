@@ -43,7 +43,8 @@ def _deletions(draft: Draft) -> Iterator[DeletePod]:
 
 def _lingers(draft: Draft, pod: Pod) -> bool:
     ended = draft.status.completion_time
-    return ended is not None and not pod.all_ended and (pod.started_at is None or draft.now > ended + LINGER_SECONDS)
+    never_started = pod.started_at is None and pod.ending is None
+    return ended is not None and not pod.all_ended and (never_started or draft.now > ended + LINGER_SECONDS)
 
 
 def _creations(draft: Draft) -> Iterator[CreatePod]:
