@@ -16,6 +16,7 @@ from oarlock_trainer.checkpoints import index, pulse, resume, retention, saver, 
 from oarlock_trainer.checkpoints.cadence import Cadence, retry_seconds
 from oarlock_trainer.checkpoints.manifest import Completion, Manifest, as_stored
 from oarlock_trainer.checkpoints.peers import Peers
+from oarlock_trainer.checkpoints.quantity import as_quantity
 from oarlock_trainer.checkpoints.shards import EngineState
 from oarlock_trainer.checkpoints.store import Entry
 
@@ -216,7 +217,7 @@ class Checkpoints:
             self._warned_of_memory = True
             client.event(
                 "CheckpointsBlock",
-                f"Training waits while checkpoints are written. With {space.as_quantity(shortage)} more memory "
+                f"Training waits while checkpoints are written. With {as_quantity(shortage)} more memory "
                 "per pod, they would be written behind it.",
             )
         return not shortage

@@ -14,7 +14,8 @@ from pydantic import ConfigDict
 from oarlock.api.base import ApiModel
 from oarlock_trainer.checkpoints import pulse
 
-CHUNK_BYTES = 8 * 2**20
+# Small enough to be still in the processor's cache for the checksum.
+CHUNK_BYTES = 2**20
 # NFS may hide another node's new file for 60 s.
 VISIBILITY_SECONDS = 75.0
 # Unwritten pages count against the pod's memory, and one long fsync would look like a hang.
@@ -86,11 +87,11 @@ def sync(path: Path) -> None:
 
 def measure(path: Path) -> FileRecord:
     digest = xxhash.xxh3_128()
-    size = 0
+    size, chunk = 0, memoryview(bytearray(CHUNK_BYTES))
     with path.open("rb", buffering=0) as file:
-        while chunk := file.read(CHUNK_BYTES):
-            digest.update(chunk)
-            size += len(chunk)
+        while length := file.readinto(chunk):
+            digest.update(chunk[:length])
+            size += length
             pulse.beat()
     return FileRecord(size=size, xxh128=digest.hexdigest())
 

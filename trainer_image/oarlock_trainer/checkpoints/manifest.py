@@ -1,6 +1,7 @@
 """The records that describe a checkpoint and a finished run. A released format: fields may only be added."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -97,6 +98,11 @@ class Record(ApiModel):
     def size_problem(self, folder: Path) -> str | None:
         """The first file that is missing or has the wrong size. It reads none of them."""
         return next(filter(None, (files.size_problem(folder / name, file) for name, file in self.files.items())), None)
+
+    def content_problem(self, folder: Path, names: Iterable[str] | None = None) -> str | None:
+        """The first of `names`, or of all files, that does not match its checksum."""
+        chosen = self.files if names is None else names
+        return next(filter(None, (files.content_problem(folder / name, self.files[name]) for name in chosen)), None)
 
 
 class Manifest(Record):

@@ -32,8 +32,12 @@ class Peers:
         except Exception as raised:
             result, error = None, raised
         outcomes: list[tuple[Any, Exception | None]] = self.exchange((result, error))
-        if first := error or next((theirs for _, theirs in outcomes if theirs), None):
-            raise first
+        if error:
+            raise error
+        for rank, (_, theirs) in enumerate(outcomes):
+            if theirs:
+                theirs.add_note(f"Raised on rank {rank}.")
+                raise theirs
         return [value for value, _ in outcomes]
 
     def leader(self, work: Callable[[], T]) -> T:

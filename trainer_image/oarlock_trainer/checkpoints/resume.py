@@ -1,15 +1,15 @@
 """Where an attempt starts: at the end, at the newest checkpoint that verifies, at another job's, or from nothing."""
 
 import re
+import time
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 from oarlock.api.base import Json
 from oarlock.api.checkpoint import StartFrom
 from oarlock.api.trainer_input import TrainerInput
 from oarlock_agent import client
-from oarlock_trainer.checkpoints import files, retention, store
+from oarlock_trainer.checkpoints import files, pulse, retention, store
 from oarlock_trainer.checkpoints.manifest import Completion, Damaged, Manifest, NewerFormat, Record
 from oarlock_trainer.checkpoints.peers import Peers
 from oarlock_trainer.checkpoints.store import Entry, Writer
@@ -133,11 +133,7 @@ def _refuse_lost_history(root: Path, found: Survey, choice: Choice) -> None:
 def _first_whole(entries: list[Entry], peers: Peers) -> Choice:
     choice = Choice()
     for entry in entries:
-        problem = entry.damage
-        if entry.manifest:
-            problem = peers.leader(partial(entry.manifest.size_problem, entry.folder)) or next(
-                filter(None, peers.each(partial(_check_own_share, entry.folder, entry.manifest, peers))), None
-            )
+        problem = _verify(entry.folder, entry.manifest, peers) if entry.manifest else entry.damage
         if problem is None:
             choice.entry = entry
             break
@@ -145,18 +141,24 @@ def _first_whole(entries: list[Entry], peers: Peers) -> Choice:
     return choice
 
 
-def _check_own_share(folder: Path, manifest: Manifest, peers: Peers) -> str | None:
-    """A rank checks the files that it is likely to load, which leaves them in its node's cache."""
-    for name, record in manifest.files.items():
-        match = re.search(r"rank_([0-9]+)", name)
-        if (int(match[1]) if match else 0) % peers.count == peers.rank:
-            # Only a live earlier attempt takes a whole folder away, and then .oarlock/ is there to see.
-            files.appears(folder / name, lambda: folder.exists() or not store.was_used(folder.parent))
-            if not folder.exists() and not store.was_used(folder.parent):
-                raise _not_shared(folder.parent, peers)
-            if problem := files.content_problem(folder / name, record):
-                return problem
-    return None
+def _verify(folder: Path, manifest: Manifest, peers: Peers) -> str | None:
+    """Each rank reads the files that it is likely to load, which leaves them in its node's cache."""
+    share = [name for name in manifest.files if _likely_reader(name) % peers.count == peers.rank]
+    deadline = time.monotonic() + files.VISIBILITY_SECONDS
+    # A file that only rank 0 sees is not damaged, and must not be passed over.
+    while not (problem := peers.leader(lambda: manifest.size_problem(folder))):
+        sees = peers.each(lambda: all((folder / name).exists() for name in share))
+        if all(sees):
+            return next(filter(None, peers.each(lambda: manifest.content_problem(folder, share))), None)
+        if peers.leader(lambda: time.monotonic() > deadline):
+            raise _not_shared(folder.parent, sees.index(False))
+        pulse.sleep(0.1)
+    return problem
+
+
+def _likely_reader(file_name: str) -> int:
+    match = re.search(r"rank_([0-9]+)", file_name)
+    return int(match[1]) if match else 0
 
 
 def _take_writer(root: Path, peers: Peers) -> Writer:
@@ -169,7 +171,7 @@ def _take_writer(root: Path, peers: Peers) -> Writer:
 
     def sign() -> None:
         if not files.appears(probe):
-            raise _not_shared(root, peers)
+            raise _not_shared(root, peers.rank)
         (probe / str(peers.rank)).touch()
 
     try:
@@ -186,8 +188,8 @@ def _take_writer(root: Path, peers: Peers) -> Writer:
     return writer
 
 
-def _not_shared(root: Path, peers: Peers) -> InvalidConfig:
+def _not_shared(root: Path, rank: int) -> InvalidConfig:
     return InvalidConfig(
-        f"rank {peers.rank} does not see what rank 0 sees in {root}, so the nodes do not share one volume. "
+        f"rank {rank} does not see what rank 0 sees in {root}, so the nodes do not share one volume. "
         "Set checkpoint.volume.storageClassName to a class with ReadWriteMany storage, such as NFS or CephFS."
     )

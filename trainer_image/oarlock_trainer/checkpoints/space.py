@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,24 +9,12 @@ from pathlib import Path
 from oarlock.api.checkpoint import Checkpoint
 from oarlock_agent import client
 from oarlock_trainer.checkpoints import pulse, store
+from oarlock_trainer.checkpoints.quantity import as_quantity, quantity_bytes
 from oarlock_trainer.errors import InvalidConfig
 
 GROWTH_SECONDS = 300.0
 # Logs and metrics, and the file system's own share of a claim.
 _MARGIN = 1.1
-_POWERS = "KMGTP"
-
-
-def quantity_bytes(quantity: str) -> int:
-    match = re.fullmatch(r"([0-9.]+)([kKMGTP]?)(i?)", quantity)
-    assert match, "the API's pattern admits nothing else"
-    power = _POWERS.index(match[2].upper()) + 1 if match[2] else 0
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
-
-
-def as_quantity(size_bytes: float) -> str:
-    """Rounded up, as a user would write it."""
-    return f"{math.ceil(size_bytes / 2**30)}Gi" if size_bytes > 9 * 2**30 else f"{math.ceil(size_bytes / 2**20)}Mi"
 
 
 @dataclass
@@ -80,7 +67,8 @@ class Space:
             return 0
         held = sum(entry.manifest.size_bytes for entry in store.history(self.root) if entry.manifest)
         # The exported model takes the room of the one in flight.
-        return (self.kept_count + 1) * self.checkpoint_bytes - held - stats.f_bavail * stats.f_frsize
+        to_come = max((self.kept_count + 1) * self.checkpoint_bytes - held, self.checkpoint_bytes)
+        return to_come - stats.f_bavail * stats.f_frsize
 
     def _grows(self) -> bool:
         deadline = time.monotonic() + GROWTH_SECONDS

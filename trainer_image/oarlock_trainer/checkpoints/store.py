@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,10 +57,6 @@ def history(root: Path) -> list[Entry]:
     return sorted(found, key=lambda entry: entry.order, reverse=True)
 
 
-def was_used(root: Path) -> bool:
-    return (root / _WRITERS).exists()
-
-
 def _read_entry(folder: Path, step: int, writer: int) -> Entry:
     try:
         manifest = Manifest.read(folder)
@@ -76,6 +73,11 @@ def _name(manifest: Manifest) -> str:
 
 def _numbers_taken(root: Path) -> list[int]:
     return [int(name) for name in os.listdir(root / _WRITERS) if name.isascii() and name.isdigit()]
+
+
+def _delete(folder: Path) -> None:
+    # NFS cannot delete a file that is open somewhere. The next sweep gets it.
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 @dataclass(frozen=True)
@@ -112,17 +114,24 @@ class Writer:
             )
 
     def begin(self) -> Path:
-        """An empty folder to fill, and then to commit, publish or abandon."""
-        self.check_current()
+        """An empty folder to fill, and then to commit, publish or abandon.
+
+        It is the fence. A later writer takes its number and then sweeps, so either the check fails here or the folder
+        is taken away, and with it any rename from or into it, however long this process is paused in between.
+        """
         draft = self._scratch_name()
         draft.mkdir()
+        try:
+            self.check_current()
+        except Superseded:
+            _delete(draft)
+            raise
         return draft
 
     def commit(self, draft: Path, manifest: Manifest) -> Entry:
         manifest.write(draft)
         files.sync(draft)
         folder = self.root / _name(manifest)
-        self.check_current()
         if folder.exists():  # An earlier try at this step failed after its rename.
             self._remove(folder)
         draft.rename(folder)
@@ -134,7 +143,6 @@ class Writer:
         for path in [*draft.rglob("*"), draft]:
             files.sync(path)
         final = self.root / FINAL
-        self.check_current()
         if final.exists():
             try:
                 earlier = Completion.read(final)
@@ -146,7 +154,8 @@ class Writer:
 
     def discard(self, folder: Path, record: Record) -> None:
         """Delete the files that `record` lists. Whatever else was put among them moves to `<folder>.kept`."""
-        for name in files.files_under(folder):
+        self.check_current()
+        for name in [] if folder.is_symlink() else files.files_under(folder):
             if name not in record.files and name != record.file_name and not Path(name).name.startswith(".nfs"):
                 refuge = folder.with_name(f"{folder.name}.kept") / name
                 while os.path.lexists(refuge):
@@ -156,22 +165,18 @@ class Writer:
         self._remove(folder)
 
     def sweep(self) -> None:
-        """Delete the unfinished work of this and earlier writers. Taking its folder also stops a live one's commit."""
+        """Delete the unfinished work of this and earlier writers."""
         for name in os.listdir(self.root / _SCRATCH):
             match = _SCRATCH_NAME.fullmatch(name)
             if match and int(match[1]) <= self.number:
-                try:
-                    self._remove(self.root / _SCRATCH / name)
-                except FileNotFoundError:
-                    continue
+                with suppress(FileNotFoundError):
+                    # The rename comes first, since a live writer could commit a half-deleted folder.
+                    _delete((self.root / _SCRATCH / name).rename(self._scratch_name()))
 
     def _remove(self, folder: Path) -> None:
-        doomed = self._scratch_name()
-        folder.rename(doomed)
-        if doomed.is_symlink():
-            doomed.unlink()
-        # NFS cannot delete a file that is open somewhere. The next sweep gets it.
-        shutil.rmtree(doomed, ignore_errors=True)
+        doomed = self.begin()
+        folder.rename(doomed / folder.name)
+        _delete(doomed)
 
     def _scratch_name(self) -> Path:
         # Never the same twice, so no node can have cached that it is absent.

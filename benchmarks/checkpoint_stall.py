@@ -1,0 +1,155 @@
+"""How long a save blocks the loop, and how long a resume takes, beside DeepSpeed's own, on one engine and one disk.
+
+    torchrun --standalone --nproc-per-node 2 benchmarks/checkpoint_stall.py [--stage 3] [--dir /mnt/volume]
+
+It uses a GPU per process if there are any, and exits with 1 if the stall is above a tenth of DeepSpeed's.
+"""
+
+import argparse
+import os
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import deepspeed
+import psutil
+import torch
+import torch.distributed as dist
+from transformers import LlamaConfig, LlamaForCausalLM
+
+from oarlock.api.trainer_input import TrainerInput
+from oarlock_trainer.checkpoints import files, store
+from oarlock_trainer.checkpoints.checkpointer import Checkpoints, Position
+from oarlock_trainer.checkpoints.peers import Peers
+
+TARGET = 0.1
+OURS, THEIRS = "loop blocked by a save", "DeepSpeed's save + fsync"
+JOB = TrainerInput.model_validate(
+    {
+        "name": "benchmark",
+        "namespace": "default",
+        "gpusPerNode": 0,
+        "trainer": {},
+        "checkpoint": {"volume": {"existingClaim": "local"}, "keepLast": 1},
+    }
+)
+
+
+class Stopwatch:
+    def __init__(self, peers: Peers) -> None:
+        self.seconds: dict[str, list[float]] = defaultdict(list)
+        self._peers = peers
+
+    @contextmanager
+    def __call__(self, name: str) -> Iterator[None]:
+        """The slowest rank counts."""
+        self._peers.exchange(None)
+        began_at = time.perf_counter()
+        yield
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        self.seconds[name].append(max(self._peers.exchange(time.perf_counter() - began_at)))
+
+    def median(self, name: str) -> float:
+        return statistics.median(self.seconds[name])
+
+
+def build_engine(options: argparse.Namespace) -> Any:
+    shape = {"hidden_size": 1024, "intermediate_size": 2816, "num_attention_heads": 16, "vocab_size": 256}
+    model = LlamaForCausalLM(LlamaConfig(num_hidden_layers=options.layers, **shape))
+    config = {
+        "train_micro_batch_size_per_gpu": 1,
+        "zero_optimization": {"stage": options.stage, "reduce_bucket_size": 2**24},
+        "bf16": {"enabled": options.precision == "bf16"},
+    }
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    return deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
+
+
+def train_step(engine: Any) -> None:
+    tokens = torch.randint(256, (1, 16), device=engine.device)
+    engine.backward(engine(input_ids=tokens, labels=tokens).loss)
+    engine.step()
+
+
+def measure_saves(engine: Any, folder: Path, repeats: int, timed: Stopwatch, peers: Peers) -> int:
+    """Returns the memory that this rank's first save took and kept."""
+    checkpoints = Checkpoints(JOB, folder / "ours", {}, total_steps=repeats + 1)
+    checkpoints.restore(engine)
+    train_step(engine)
+    before = psutil.Process().memory_info().rss
+    with timed("loop blocked by the first save"):
+        checkpoints.save(Position(1, 0, {}))
+    checkpoints.save(Position(1, 0, {}), wait=True)
+    extra_bytes: int = psutil.Process().memory_info().rss - before
+
+    for step in range(2, repeats + 2):
+        peers.leader(lambda: shutil.rmtree(folder / "theirs", ignore_errors=True))
+        with timed("a step"):
+            train_step(engine)
+        with timed("a save, from start to commit"):
+            with timed(OURS):
+                checkpoints.save(Position(step, 0, {}))
+            with timed("a step during the write"):
+                train_step(engine)
+            checkpoints.save(Position(step, 0, {}), wait=True)
+        with timed(THEIRS):
+            engine.save_checkpoint(folder / "theirs", tag="own")
+            for path in sorted((folder / "theirs/own").iterdir())[peers.rank :: peers.count]:
+                files.sync(path)
+    checkpoints.close()
+    return extra_bytes
+
+
+def measure_resumes(engine: Any, folder: Path, repeats: int, timed: Stopwatch) -> None:
+    for _ in range(repeats):
+        with timed("resume: verify and load"):
+            Checkpoints(JOB, folder / "ours", {}, total_steps=repeats + 1).restore(engine)
+        with timed("DeepSpeed's load, unverified"):
+            engine.load_checkpoint(folder / "theirs", tag="own")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--stage", type=int, default=2, choices=range(4))
+    parser.add_argument("--precision", default="fp32", choices=["fp32", "bf16"])
+    parser.add_argument("--layers", type=int, default=7, help="each has 12.8 million parameters")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--dir", type=Path, default=Path(), help="on the disk to measure")
+    options = parser.parse_args()
+
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    deepspeed.init_distributed("nccl" if torch.cuda.is_available() else "gloo")
+    peers = Peers()
+    timed, load_before = Stopwatch(peers), os.getloadavg()[0]
+    folder = Path(peers.leader(lambda: tempfile.mkdtemp(prefix="checkpoint-benchmark-", dir=options.dir)))
+    try:
+        engine = build_engine(options)
+        extra_bytes = sum(peers.exchange(measure_saves(engine, folder, options.repeats, timed, peers)))
+        measure_resumes(engine, folder, options.repeats, timed)
+        manifest = peers.leader(lambda: store.history(folder / "ours")[0].manifest)
+    finally:
+        if peers.leads:
+            shutil.rmtree(folder)
+
+    ratio = timed.median(OURS) / timed.median(THEIRS)
+    if peers.leads and manifest:
+        print(f"{manifest.size_bytes / 1e9:.2f} GB at {manifest.layout}, {manifest.precision} on {engine.device.type}")
+        print(f"load average: {load_before:.1f} before, {os.getloadavg()[0]:.1f} after, on {os.cpu_count()} cores")
+        for name, seconds in timed.seconds.items():
+            print(f"{name:32} {timed.median(name):7.3f} s  ({min(seconds):.3f} to {max(seconds):.3f})")
+        print(f"extra memory, all ranks          {extra_bytes / 1e9:7.2f} GB")
+        print(f"stall / DeepSpeed's              {ratio:7.3f}    (target: at most {TARGET})")
+    dist.destroy_process_group()
+    return int(peers.leads and ratio > TARGET)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

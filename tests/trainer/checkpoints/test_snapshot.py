@@ -1,0 +1,89 @@
+import math
+
+import pytest
+import torch
+
+from oarlock_trainer.checkpoints import snapshot
+from oarlock_trainer.checkpoints.index import load_tensors
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    return request.param
+
+
+def test_a_copy_holds_still_while_training_goes_on(device, tmp_path):
+    flat = torch.arange(12.0, device=device)
+    live = {
+        "views": [flat[2:8].view(2, 3).T, flat[8:]],
+        "odd": (torch.ones(3, dtype=torch.bfloat16, device=device), torch.tensor(7), torch.empty(0, 4)),
+        "groups": [{"lr": 0.1}],
+    }
+    expected = {keys: tensor.cpu().clone() for keys, tensor in snapshot.tensors_in(live)}
+    copy = snapshot.HostBuffers().copy(live)
+    for _, tensor in snapshot.tensors_in(live):
+        tensor.zero_()
+    live["groups"][0]["lr"] = 0
+    torch.save(copy, tmp_path / "copy.pt")
+    loaded = load_tensors(tmp_path / "copy.pt")
+    torch.testing.assert_close(dict(snapshot.tensors_in(loaded)), expected, rtol=0, atol=0)
+    assert loaded["groups"] == [{"lr": 0.1}]
+
+
+def test_memory_is_reused_and_views_are_copied_once(device):
+    flat = torch.zeros(1024, device=device)
+    buffers = snapshot.HostBuffers()
+    assert buffers.missing_bytes([flat, flat[:512]]) == 4096
+    first = buffers.copy([flat, flat[:512]])[0].data_ptr()
+    assert buffers.missing_bytes([flat]) == 0
+    assert (buffers.copy([flat])[0].data_ptr(), buffers.size_bytes) == (first, 4096)
+    assert torch.equal(buffers.copy([torch.ones(2048, device=device)])[0], torch.ones(2048))
+
+
+def must_not_run():
+    pytest.fail("loading ran what the file named")
+
+
+class Opaque:
+    def __reduce__(self):
+        return must_not_run, (), {"field": 1}
+
+
+def test_loading_needs_none_of_the_classes_that_a_file_names(tmp_path):
+    torch.save({"object": Opaque(), "weights": torch.ones(2)}, tmp_path / "a.pt")
+    assert load_tensors(tmp_path / "a.pt")["weights"].tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("ranks", "shortage"),
+    [
+        pytest.param([("a", 100, 150), ("b", 100, 150)], 0, id="each pod has room"),
+        pytest.param([("a", 100, 200), ("a", 100, 200)], 100, id="a pod's ranks share its memory"),
+        pytest.param([("a", 100, 900), ("b", 100, 100)], 50, id="the tightest pod decides"),
+        pytest.param([("a", 0, math.inf)], 0, id="the buffers exist"),
+    ],
+)
+def test_shortage(ranks, shortage):
+    assert snapshot.shortage(ranks) == shortage
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"memory.max": "1000", "memory.current": "700", "memory.stat": "anon 1\nactive_file 50\ninactive_file 150"},
+        {
+            "memory/memory.limit_in_bytes": "1000",
+            "memory/memory.usage_in_bytes": "700",
+            "memory/memory.stat": "total_active_file 50\ntotal_inactive_file 150",
+        },
+    ],
+    ids=["cgroup v2", "cgroup v1"],
+)
+def test_the_containers_limit_counts_and_its_file_cache_does_not(tmp_path, files):
+    assert snapshot.available_memory_bytes(tmp_path) > 2**20
+    (tmp_path / "memory").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text + "\n")
+    assert snapshot.available_memory_bytes(tmp_path) == 500
