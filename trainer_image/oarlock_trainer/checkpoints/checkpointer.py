@@ -79,8 +79,8 @@ class Checkpoints:
         """Load the starting point into a DeepSpeedEngine, and make sure that the volume is large enough."""
         self._state = EngineState(engine)
         position = self._load(self._start) if self._start else Position(0, 0, {})
-        by_part = dict(self._peers.exchange((self._state.model_part, self._state.checkpoint_bytes())))
-        room = space.Space(self._root, self._spec, sum(by_part.values()))
+        by_part = dict(self._peers.exchange((self._state.model_part, self._state.estimated_bytes())))
+        room = space.Space(self._root, self._spec, *map(sum, zip(*by_part.values(), strict=True)))
         self._peers.leader(lambda: room.check(must_fit=self._own.entry is None))
         self._saver = saver.Saver(self._writer, self._peers, self._spec, room, self._own.damage)
         self._cadence = Cadence(self._spec, self._job.failures, self._job.running_seconds, time.monotonic())

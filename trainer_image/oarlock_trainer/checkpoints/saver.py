@@ -81,7 +81,7 @@ class Saver:
             self.writer.check_current()  # A later writer takes the draft away, which is no fault of the volume.
             self.writer.sweep()
             if error.errno in files.FULL:
-                self.space.ask(at_least_more_bytes=self.space.checkpoint_bytes)
+                self.space.ask(at_least_more_bytes=self.space.in_flight_bytes)
         cause = os.strerror(error.errno) if error.errno else str(error)
         client.checkpoint_failed(f"{what} failed, and will be tried again: {cause}")
 

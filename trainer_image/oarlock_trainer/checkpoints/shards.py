@@ -158,9 +158,10 @@ class EngineState:
         """The model's persistent buffers, such as running statistics."""
         return {name: self._engine.module.get_buffer(name) for name in self._engine._get_buffer_names()}
 
-    def checkpoint_bytes(self) -> int:
-        """About what this part of the model takes in a checkpoint, over all its ranks."""
-        return sum(map(math.prod, self.shapes().values())) * self._bytes_per_parameter()
+    def estimated_bytes(self) -> tuple[int, int]:
+        """What this part of the model takes in a checkpoint, over all its ranks, and in the exported model."""
+        trained, frozen = (sum(map(math.prod, self.shapes(trainable).values())) for trainable in (True, False))
+        return trained * self._bytes_per_parameter(), (trained + frozen) * (4 if self.precision == "fp32" else 2)
 
     def _bytes_per_parameter(self) -> int:
         moments = 2 if self.optimizer_family != "SGD" else int(bool(self._optimizer.defaults["momentum"]))

@@ -22,6 +22,12 @@ class Space:
     root: Path
     spec: Checkpoint
     checkpoint_bytes: int
+    export_bytes: int
+
+    @property
+    def in_flight_bytes(self) -> int:
+        """The export follows the last save, and takes its room. It is the larger one under LoRA."""
+        return max(self.checkpoint_bytes, self.export_bytes)
 
     @property
     def kept_count(self) -> int:
@@ -45,9 +51,9 @@ class Space:
         else:
             advice = f"Set checkpoint.volume.{'maxSize' if volume.max_size else 'size'} to {as_quantity(needed)}"
         message = (
-            f"the checkpoint volume is too small: {self.kept_count} kept and one in flight, of "
-            f"{as_quantity(self.checkpoint_bytes)} each, need {as_quantity(self._missing_bytes())} more than is free. "
-            f"{advice}, or lower keepLast or keepBest."
+            f"the checkpoint volume is too small: {self.kept_count} x {as_quantity(self.checkpoint_bytes)} to keep and "
+            f"{as_quantity(self.in_flight_bytes)} in flight need {as_quantity(self._missing_bytes())} more than is "
+            f"free. {advice}, or lower keepLast or keepBest."
         )
         if must_fit:
             raise InvalidConfig(message)
@@ -66,8 +72,7 @@ class Space:
         if not stats.f_blocks:  # Some FUSE drivers report no size.
             return 0
         held = sum(entry.manifest.size_bytes for entry in store.history(self.root) if entry.manifest)
-        # The exported model takes the room of the one in flight.
-        to_come = max((self.kept_count + 1) * self.checkpoint_bytes - held, self.checkpoint_bytes)
+        to_come = max(self.kept_count * self.checkpoint_bytes - held, 0) + self.in_flight_bytes
         return to_come - stats.f_bavail * stats.f_frsize
 
     def _grows(self) -> bool:
