@@ -1,0 +1,70 @@
+"""The faults that Kubernetes can bring on a job, caused as they are in real life."""
+
+import contextlib
+from pathlib import Path
+
+from tests.e2e.jobs import mount_scripts, variables
+from tests.sandbox.layout import OPERATOR_NAMESPACE, RELEASE
+
+FIRST, LAST = 0, 1
+SLOW_FROM = 13
+
+
+def sabotaged(cluster, mounts=(), **fault):
+    """The fields of a spec that bring saboteur.py into a job."""
+    mount = mount_scripts(cluster, {"sitecustomize.py": Path(__file__).with_name("saboteur.py").read_text()})
+    return {"mounts": [*mounts, mount], "env": variables(PYTHONPATH=mount["path"], SLOW_FROM=SLOW_FROM, **fault)}
+
+
+def evict(cluster, pod):
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+    url = f"/api/v1/namespaces/{cluster.namespace}/pods/{pod}/eviction"
+    cluster.request("POST", url, json=eviction).raise_for_status()
+
+
+def drain(cluster, node):
+    cluster.kubectl("drain", node, "--pod-selector=oarlock.dev/job", "--delete-emptydir-data", "--timeout=120s")
+
+
+def preempt(cluster, node):
+    """A pod of higher priority asks for all of the node's slots."""
+    name = "outranks-training"
+    cluster.apply(
+        {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}, "value": 1000}
+    )
+    container = {
+        "name": "main",
+        "image": cluster.operator_image,
+        "command": ["sleep", "3600"],
+        "resources": {"limits": {"sandbox.local/slot": 2}},
+    }
+    spec = {"priorityClassName": name, "nodeSelector": {"kubernetes.io/hostname": node}, "containers": [container]}
+    cluster.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})
+
+
+@contextlib.contextmanager
+def away_from_the_operator(cluster):
+    """Pods placed inside this block can lose their node without the operator losing its own."""
+    nodes = {pod["spec"]["nodeName"] for pod in cluster.operator_pods()}
+    cluster.kubectl("cordon", *nodes)
+    yield
+    cluster.kubectl("uncordon", *nodes)
+
+
+def kill_operator(cluster):
+    """No clean stop. Returns once the old one is gone; the Deployment brings another."""
+    operator = cluster.in_namespace(OPERATOR_NAMESPACE)
+    for pod in cluster.operator_pods():
+        operator.delete("pod", pod["metadata"]["name"], "--force")
+
+
+@contextlib.contextmanager
+def operator_away(cluster):
+    operator = cluster.in_namespace(OPERATOR_NAMESPACE)
+    replicas = operator.get("deployment", RELEASE)["spec"]["replicas"]
+    operator.kubectl("scale", f"deployment/{RELEASE}", "--replicas=0")
+    try:
+        operator.wait_for(lambda: not operator.list("pods", "app.kubernetes.io/component=operator"), "no operator")
+        yield
+    finally:
+        operator.kubectl("scale", f"deployment/{RELEASE}", f"--replicas={replicas}")

@@ -1,0 +1,42 @@
+"""Mounted as `sitecustomize` in a job's image, to give a real, unchanged training script a fault in its first attempt.
+
+From step $SLOW_FROM on, that attempt crawls, so that a fault from outside cannot come too late.
+"""
+
+import os
+import signal
+import time
+
+from oarlock_agent import client
+
+_report, _fsync = client.report, os.fsync
+_FAULT = os.environ.get("FAULT") if os.environ.get("RANK") == os.environ.get("FAULT_RANK") else None
+_step = 0
+
+
+def _is_late():
+    return _step >= int(os.environ["SLOW_FROM"])
+
+
+def report(step, *arguments, **metrics):
+    global _step
+    _step = step
+    _report(step, *arguments, **metrics)
+    if not _is_late():
+        return
+    if _FAULT == "crash":
+        raise ValueError("an injected crash")
+    while _FAULT == "hang":
+        time.sleep(1)
+    if "FAULT" not in os.environ:
+        time.sleep(1)
+
+
+def fsync(descriptor):
+    if _FAULT == "kill-in-save" and _is_late():
+        os.kill(os.getpid(), signal.SIGKILL)
+    _fsync(descriptor)
+
+
+if client.attempt() == 1:
+    client.report, os.fsync = report, fsync

@@ -1,0 +1,156 @@
+"""Faults in real DeepSpeed training. Each job must end with the very weights of an undisturbed run."""
+
+import json
+
+import pytest
+
+from tests.e2e import faults
+from tests.e2e.faults import FIRST, LAST, SLOW_FROM
+from tests.e2e.jobs import Job, manifest
+
+pytestmark = pytest.mark.slow
+
+STEPS = 150
+SAVE_EVERY = 10
+MODEL = {
+    "model_type": "llama",
+    "hidden_size": 32,
+    "intermediate_size": 44,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 4,
+    "attention_dropout": 0.1,
+}
+_undisturbed = {}
+
+
+def training(cluster, name, stage, **spec):
+    trainer = {
+        "model": {"config": MODEL},
+        "data": {"train": "/usr/share/common-licenses/GPL-3", "sequenceLength": 32},
+        "steps": STEPS,
+        "globalBatchSize": 4,
+        "microBatchSize": 2,
+        "optimizer": {"learningRate": 0.003},
+        "zero": {"stage": stage},
+        "logging": {"everySteps": 1},
+    }
+    checkpoint = {"volume": {"size": "64Mi"}, "everySteps": SAVE_EVERY}
+    return Job(cluster, manifest(name, trainer=trainer, checkpoint=checkpoint, **spec))
+
+
+def weights(job):
+    return (job.volume / "final/model.safetensors").read_bytes()
+
+
+def logged_steps(job):
+    lines = (job.volume / "metrics.jsonl").read_text().split("\n")[:-1]
+    return [line["step"] for line in map(json.loads, lines) if "loss" in line]
+
+
+def crawling(cluster, stage):
+    job = training(cluster, "victim", stage, **faults.sabotaged(cluster))
+    job.wait_for_attempt(1)
+    cluster.wait_for(lambda: logged_steps(job)[-1] >= SLOW_FROM, "the job to be midway")
+    return job
+
+
+def check_outcome(job, stage, reason, restarts):
+    """Returns the one failure."""
+    status = job.wait_for_phase("Complete", timeout=600)
+    if stage not in _undisturbed:
+        reference = training(job.cluster, "undisturbed", stage)
+        assert reference.wait_for_phase("Complete")["attempt"] == 1
+        _undisturbed[stage] = weights(reference)
+    assert weights(job) == _undisturbed[stage]
+    (failure,) = status["recentFailures"]
+    assert (failure["reason"], failure["charged"], status["totalRestarts"]) == (reason, bool(restarts), restarts)
+    return failure
+
+
+def cases(*, first_stage, ci=False):
+    """Both nodes and both stages."""
+    last = pytest.param(LAST, 5 - first_stage, marks=[pytest.mark.ci] if ci else [])
+    return pytest.mark.parametrize(("victim", "stage"), [(FIRST, first_stage), last])
+
+
+@cases(first_stage=2, ci=True)
+def test_a_crash_is_blamed_on_its_rank_and_cured_in_the_same_pods(cluster, victim, stage):
+    job = training(cluster, "victim", stage, **faults.sabotaged(cluster, FAULT="crash", FAULT_RANK=victim))
+    job.wait_for_phase("Running")
+    pods, nodes = job.pod_names(), job.nodes()
+
+    failure = check_outcome(job, stage, "WorkerCrashed", restarts=1)
+
+    assert (failure["rank"], failure["node"], failure["exitCode"]) == (victim, nodes[victim], 1)
+    assert failure["message"].endswith("ValueError: an injected crash")
+    assert job.pod_names() == pods
+    assert f"rank {victim} on {nodes[victim]}, exit code 1: ValueError" in cluster.kubectl("describe", "tj", job.name)
+    assert "an injected crash" in (job.volume / f"attempts/1/{pods[victim]}.log").read_text()
+
+
+@cases(first_stage=3, ci=True)
+def test_a_hang_is_blamed_on_the_rank_that_the_others_wait_for(cluster, victim, stage):
+    job = training(cluster, "victim", stage, **faults.sabotaged(cluster, FAULT="hang", FAULT_RANK=victim))
+    job.wait_for_attempt(1)
+    cluster.wait_for(lambda: logged_steps(job)[-1] >= SLOW_FROM - 1, "the hang")
+    job.patch(recovery={"hangTimeoutSeconds": 5})
+    job.wait_until(lambda status: status["attempt"] == 2, "a restart")
+    job.patch(recovery={"hangTimeoutSeconds": 300})
+
+    failure = check_outcome(job, stage, "Hung", restarts=1)
+
+    assert failure["rank"] == victim
+    assert "sitecustomize.py" in failure["message"]
+    dumps = sorted((job.volume / "attempts/1").glob("*.worker-stack-*.txt"))
+    assert [("oarlock_trainer" in dump.read_text()) for dump in dumps] == [True, True]
+
+
+@cases(first_stage=2, ci=True)
+def test_an_eviction_saves_first_and_replaces_one_pod(cluster, victim, stage):
+    job = crawling(cluster, stage)
+    pods = job.pod_names()
+
+    faults.evict(cluster, pods[victim])
+
+    assert check_outcome(job, stage, "Disrupted", restarts=0)["pod"] == pods[victim]
+    assert logged_steps(job) == list(range(1, STEPS + 1))
+    assert set(pods) & set(job.pod_names()) == {pods[1 - victim]}
+
+
+@cases(first_stage=3, ci=True)
+def test_a_kill_during_a_save_goes_back_to_the_checkpoint_before(cluster, victim, stage):
+    job = training(cluster, "victim", stage, **faults.sabotaged(cluster, FAULT="kill-in-save", FAULT_RANK=victim))
+
+    failure = check_outcome(job, stage, "WorkerCrashed", restarts=1)
+
+    assert (failure["rank"], failure["exitCode"]) == (victim, 137)
+    assert logged_steps(job).count(SAVE_EVERY + 1) >= 2 or logged_steps(job).count(1) == 2
+
+
+@pytest.mark.exclusive
+@cases(first_stage=3, ci=True)
+def test_a_dead_node_holds_nothing_up(cluster, victim, stage):
+    with faults.away_from_the_operator(cluster):
+        job = crawling(cluster, stage)
+    pods, nodes = job.pod_names(), job.nodes()
+
+    cluster.kill(nodes[victim])
+
+    assert check_outcome(job, stage, "NodeLost", restarts=0)["node"] == nodes[victim]
+    assert set(pods) & set(job.pod_names()) == {pods[1 - victim]}
+    assert cluster.get("pod", pods[victim]) is None
+
+
+@pytest.mark.exclusive
+@cases(first_stage=2, ci=True)
+def test_a_partitioned_pod_is_replaced_while_it_lives_on(cluster, victim, stage):
+    with faults.away_from_the_operator(cluster):
+        job = crawling(cluster, stage)
+    pods, nodes = job.pod_names(), job.nodes()
+
+    cluster.cut(nodes[victim])
+    job.wait_for_attempt(2)
+    cluster.heal(nodes[victim])
+
+    assert check_outcome(job, stage, "NodeLost", restarts=0)["node"] == nodes[victim]
+    assert set(pods) & set(job.pod_names()) == {pods[1 - victim]}

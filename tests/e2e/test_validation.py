@@ -1,0 +1,88 @@
+"""What the API server refuses, and what it takes."""
+
+import copy
+import re
+
+import pytest
+import yaml
+
+from tests.e2e.cluster import ClusterError
+from tests.e2e.jobs import manifest
+from tests.sandbox.layout import REPOSITORY
+
+TINY = yaml.safe_load((REPOSITORY / "examples/tiny.yaml").read_text())["spec"] | {"suspend": True}
+SCRIPT = {"command": ["python3", "train.py"], "suspend": True}
+
+
+def tiny(**trainer):
+    return TINY | {"trainer": TINY["trainer"] | trainer}
+
+
+REFUSED = {
+    "both": (TINY | SCRIPT, "exactly one of command and trainer"),
+    "neither": ({}, "exactly one of command and trainer"),
+    "no GPU count": (SCRIPT | {"gpusPerNode": None}, "spec.gpusPerNode: Required value"),
+    "no nodes": (SCRIPT | {"nodes": 0}, "spec.nodes"),
+    "stage 4": (tiny(zero={"stage": 4}), "spec.trainer.zero.stage"),
+    "fp16 on CPU": (tiny(precision="fp16"), "spec.trainer.precision"),
+    "a typo": (SCRIPT | {"recovery": {"maxRestart": 1}}, 'unknown field "spec.recovery.maxRestart"'),
+    "minNodes above nodes": (SCRIPT | {"minNodes": 3}, "spec.minNodes"),
+    "trainer without a volume": (TINY | {"checkpoint": None}, "spec.checkpoint"),
+    "keepBest without eval": (TINY | {"checkpoint": {"volume": {"size": "1Gi"}, "keepBest": 1}}, "keepBest"),
+    "interval for a command": (SCRIPT | {"checkpoint": TINY["checkpoint"]}, "set only checkpoint.volume"),
+    "maxSize below size": (SCRIPT | {"checkpoint": {"volume": {"size": "2Gi", "maxSize": "1Gi"}}}, "maxSize"),
+    "subPath outside": (SCRIPT | {"checkpoint": {"volume": {"existingClaim": "a", "subPath": "../b"}}}, "subPath"),
+    "one-node volume": (
+        SCRIPT | {"checkpoint": {"volume": {"size": "1Gi", "accessMode": "ReadWriteOnce"}}},
+        "ReadWriteMany",
+    ),
+    "mount of nothing": (SCRIPT | {"mounts": [{"path": "/data"}]}, "spec.mounts[0]"),
+    "pattern without step": (SCRIPT | {"recovery": {"progressPattern": r"\d+"}}, "spec.recovery.progressPattern"),
+    "standalone": ({"command": ["torchrun"], "args": ["--standalone", "train.py"]}, "write [torchrun, SCRIPT]"),
+    "accelerate": ({"command": ["accelerate", "launch", "train.py"]}, "write [torchrun, SCRIPT]"),
+    "deepspeed": ({"command": ["deepspeed", "train.py"]}, "write [torchrun, SCRIPT]"),
+}
+
+
+@pytest.mark.parametrize(("spec", "named"), REFUSED.values(), ids=REFUSED)
+def test_a_wrong_spec_is_refused_naming_the_field(sandbox, spec, named):
+    with pytest.raises(ClusterError, match=re.escape(named)):
+        sandbox.apply(manifest("wrong", **spec), dry_run=True)
+
+
+@pytest.mark.parametrize("name", ["llama.v2", "7b", "x" * 51])
+def test_a_name_that_cannot_become_a_hostname_is_refused(sandbox, name):
+    with pytest.raises(ClusterError, match=r"metadata\.name becomes a hostname"):
+        sandbox.apply(manifest(name, **SCRIPT), dry_run=True)
+
+
+def test_every_example_applies(sandbox):
+    examples = sorted((REPOSITORY / "examples").glob("*.yaml"))
+    applied = sandbox.kubectl("apply", "--dry-run=server", *(f"--filename={path}" for path in examples))
+    assert applied.count("trainingjob.oarlock.dev/") >= len(examples) > 0
+
+
+def test_the_crd_goes_in_with_a_plain_apply_and_explains_itself(sandbox):
+    sandbox.kubectl("apply", "--dry-run=server", f"--filename={REPOSITORY / 'crds'}")
+    assert "Evictions, lost nodes and planned stops" in " ".join(
+        sandbox.kubectl("explain", "tj.spec.recovery.maxRestarts").split()
+    )
+
+
+def test_the_trainers_defaults_are_not_stored(sandbox):
+    stored = sandbox.apply(manifest("defaults", **TINY), dry_run=True)["spec"]
+    assert stored["trainer"] == TINY["trainer"]
+    assert stored["recovery"]["maxRestarts"] == 3
+
+
+def test_what_makes_the_run_is_fixed_by_its_first_checkpoint(cluster):
+    cluster.apply(manifest("fixed", **copy.deepcopy(TINY)))
+    cluster.patch("tj", "fixed", {"spec": {"trainer": {"seed": 1}}})
+    cluster.patch("tj", "fixed", {"status": {"checkpoint": {"latestStep": 20}}}, "--subresource=status")
+
+    cluster.patch("tj", "fixed", {"spec": {"trainer": {"steps": 400}}})
+    for change in ({"seed": 2}, {"model": {"config": {"hidden_size": 64}}}):
+        with pytest.raises(ClusterError, match="cannot change once there is a checkpoint"):
+            cluster.patch("tj", "fixed", {"spec": {"trainer": change}})
+    with pytest.raises(ClusterError, match="one volume for life"):
+        cluster.patch("tj", "fixed", {"spec": {"checkpoint": {"volume": {"storageClassName": "other"}}}})
