@@ -18,13 +18,14 @@ def install_arguments(images: dict[str, str]) -> list[str]:
     return [
         *("upgrade", "--install", RELEASE, str(CHART), f"--namespace={OPERATOR_NAMESPACE}", "--create-namespace"),
         *(f"--set-string={name}={value}" for name, value in values.items()),
+        # Every node sees all of the machine's cores, so torch would start a thread for each in every rank.
+        '--set-json=jobDefaults.podTemplate={"spec":{"containers":[{"name":"trainer",'
+        '"env":[{"name":"OMP_NUM_THREADS","value":"1"}]}]}}',
         "--history-max=3",
     ]
 
 
 def install(state: State, images: dict[str, str]) -> None:
-    if not CHART.exists():
-        return
     environment = tools.environment() | {"KUBECONFIG": str(state.kubeconfig)}
 
     def kubectl(*arguments: str) -> str:

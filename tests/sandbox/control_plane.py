@@ -9,6 +9,8 @@ from .system import SandboxError, last_lines, spawn, wait_until
 
 # Less than half of Kubernetes' default, so that tests of node loss are quick. Kubelets renew five times within it.
 NODE_GRACE_SECONDS = 20
+ETCD = "http://127.0.0.1:2379"
+ETCD_PEER = "http://127.0.0.1:2380"
 COREFILE = f""".:53 {{
     bind {DNS_ADDRESS}
     kubernetes cluster.local in-addr.arpa {{
@@ -25,7 +27,18 @@ class ControlPlane:
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
 
     def start(self) -> None:
-        self._serve("etcd", "--data-dir=/run/etcd", "--logger=zap", "--log-level=warn")
+        self._serve(
+            "etcd",
+            "--data-dir=/run/etcd",
+            "--logger=zap",
+            "--log-level=warn",
+            # The defaults say localhost, which not every /etc/hosts knows.
+            f"--listen-client-urls={ETCD}",
+            f"--advertise-client-urls={ETCD}",
+            f"--listen-peer-urls={ETCD_PEER}",
+            f"--initial-advertise-peer-urls={ETCD_PEER}",
+            f"--initial-cluster=default={ETCD_PEER}",
+        )
         self.start_api_server()
         common = ("--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0")
         self._serve(
@@ -47,7 +60,7 @@ class ControlPlane:
         if "kube-apiserver" not in self._processes:
             self._serve(
                 "kube-apiserver",
-                "--etcd-servers=http://127.0.0.1:2379",
+                f"--etcd-servers={ETCD}",
                 f"--advertise-address={HUB_ADDRESS}",
                 "--secure-port=443",
                 f"--service-cluster-ip-range={SERVICE_RANGE}",

@@ -16,7 +16,7 @@ from .system import CONTAINED, locked, run, step
 STORE = CACHE / "images"
 BUILDER = CACHE / "buildah"
 POLICY = f"--signature-policy={BUILDER}/policy.json"
-STAND_IN_PACKAGES = "python3-venv,ca-certificates,procps"
+STAND_IN_PACKAGES = "python3-venv,ca-certificates,procps,libstdc++6"
 RECIPES = {
     "operator": ("operator/Dockerfile", "requirements/operator.txt", "operator/oarlock", "operator/oarlock_agent"),
     "trainer": (
