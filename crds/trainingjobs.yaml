@@ -241,6 +241,11 @@ spec:
                 type: object
                 description: How the job competes for room.
                 properties:
+                  queue:
+                    type: string
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    maxLength: 63
+                    description: Kueue's LocalQueue, or Volcano's Queue. If left out, the job's label `kueue.x-k8s.io/queue-name`.
                   priorityClassName:
                     type: string
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -1156,6 +1161,28 @@ spec:
                             - 80
                             description: 'Of several causes, the lowest explains the others. Clocks cannot tell: an echo is
                               often heard first.'
+                  gangScheduler:
+                    type: string
+                    enum:
+                    - none
+                    - kueue
+                    - volcano
+                    - coscheduling
+                  gang:
+                    type: object
+                    required:
+                    - name
+                    description: The members as a gang scheduler knows them. If any of this must change, all pods are made
+                      anew.
+                    properties:
+                      name:
+                        type: string
+                        description: Of its Workload or PodGroup.
+                      queue:
+                        type: string
+                      fixedSize:
+                        type: integer
+                        description: Under Kueue.
                   defaultImage:
                     type: string
                   podDefaults:

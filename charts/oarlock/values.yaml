@@ -18,6 +18,9 @@ jobDefaults:
   # Laid under every job's own podTemplate. A job keeps the defaults that it started with.
   podTemplate: {}
 
+# What admits a job's pods together: none, kueue, volcano or coscheduling. See docs/scheduling.md.
+gangScheduler: none
+
 # One of debug, info, warning and error.
 logLevel: info
 

@@ -25,6 +25,7 @@ spec:
             - --trainer-image={{ include "oarlock.image" (list . .Values.trainerImage) }}
             # $$ keeps the kubelet from expanding what is meant for the jobs' pods.
             - {{ printf "--pod-defaults=%s" (toJson .Values.jobDefaults.podTemplate) | replace "$" "$$" | quote }}
+            - --gang-scheduler={{ .Values.gangScheduler }}
             - --log-level={{ .Values.logLevel }}
           ports:
             - {name: metrics, containerPort: 8080}

@@ -25,6 +25,7 @@ rules:
   # list finds out why a volume is not made or mounted.
   - {apiGroups: [""], resources: [events], verbs: [create, list]}
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  {{- include "oarlock.gangRules" . | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

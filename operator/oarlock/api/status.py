@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ConfigDict, PlainSerializer, WithJsonSchema
 
 from oarlock.api.base import ApiModel, Json
+from oarlock.api.scheduling import GangScheduler
 
 
 def parse_time(value: Any) -> Any:
@@ -158,6 +159,16 @@ class Attempt(StatusModel):
     """Whether it has saved a newer checkpoint than any before."""
 
 
+class Gang(StatusModel):
+    """The members as a gang scheduler knows them. If any of this must change, all pods are made anew."""
+
+    name: str
+    """Of its Workload or PodGroup."""
+    queue: str | None = None
+    fixed_size: int | None = None
+    """Under Kueue."""
+
+
 class Group(StatusModel):
     """The operator's own record of the job's pods and attempts. It may change between releases."""
 
@@ -167,6 +178,8 @@ class Group(StatusModel):
     """The highest given out."""
     current: Attempt | None = None
     stop: Stop | None = None
+    gang_scheduler: GangScheduler | None = None
+    gang: Gang | None = None
 
     default_image: str | None = None
     pod_defaults: Json = {}

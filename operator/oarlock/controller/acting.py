@@ -1,17 +1,16 @@
 """Turns a decision's actions into API calls. Each is safe to repeat, and names the UID of what it changes."""
 
 import asyncio
-import contextlib
 import functools
 import time
-from collections.abc import Iterator
 from importlib import resources
 
 from oarlock.api.base import PLURAL, Json
 from oarlock.api.job import JOB_LABEL, ORDER_ANNOTATION, ORDER_STAMP_ANNOTATION, TrainingJob
 from oarlock.api.quantity import format_bytes
+from oarlock.controller import gangs
 from oarlock.controller.cache import Cache
-from oarlock.controller.kube import ApiError, Kube, path
+from oarlock.controller.kube import ApiError, Kube, ignoring, path
 from oarlock.controller.memory import Memory
 from oarlock.controller.views import controlling_job
 from oarlock.decisions import plan
@@ -24,21 +23,13 @@ from oarlock.resources.service import service
 _CALLS_AT_ONCE = 24
 _IDLE_POD_GRACE_SECONDS = 10
 _CLAIMS = "persistentvolumeclaims"
+_MAKING = (plan.CreateClaim, plan.CreatePod, plan.SyncPodGroup)
 
 
 @functools.cache
 def _agent_sources() -> dict[str, str]:
     files = resources.files("oarlock_agent").iterdir()
     return {file.name: file.read_text(encoding="utf-8") for file in files if file.name.endswith(".py")}
-
-
-@contextlib.contextmanager
-def _ignoring(*codes: int) -> Iterator[None]:
-    try:
-        yield
-    except ApiError as error:
-        if error.code not in codes:
-            raise
 
 
 class Actor:
@@ -51,7 +42,7 @@ class Actor:
 
     async def carry_out(self, actions: list[plan.Action]) -> None:
         """One call's failure does not keep the others from being made."""
-        changes = [action for action in actions if not isinstance(action, plan.CreateClaim | plan.CreatePod)]
+        changes = [action for action in actions if not isinstance(action, _MAKING)]
         results = await asyncio.gather(*map(self._change, changes), self._create(actions), return_exceptions=True)
         _raise_the_first(results)
 
@@ -64,6 +55,11 @@ class Actor:
         try:
             needs = [self._create_claim()] if plan.CreateClaim() in actions else []
             needs += [self._create_service(), self._create_agent()] if members else []
+            needs += [
+                gangs.sync_pod_group(self._kube, self._job, self._memory, action, makes_pods=bool(members))
+                for action in actions
+                if isinstance(action, plan.SyncPodGroup)
+            ]
             _raise_the_first(await asyncio.gather(*needs, return_exceptions=True))
             # What refuses one pod refuses them all, so the first goes alone.
             for batch in (members[:1], members[1:]):
@@ -79,7 +75,7 @@ class Actor:
             self._memory.refusal = None
 
     async def _create_or_find(self, plural: str, manifest: Json) -> Json:
-        with _ignoring(409):
+        with ignoring(409):
             return await self._call("POST", plural, None, manifest, fieldValidation="Strict")
         return await self._kube.call("GET", path(plural, self._job.metadata.namespace, manifest["metadata"]["name"]))
 
@@ -97,7 +93,7 @@ class Actor:
             raise ApiError(409, f"Service {self._job.metadata.name} exists and is not this job's")
 
     async def _create_agent(self) -> None:
-        with _ignoring(409):
+        with ignoring(409):
             await self._call("POST", "configmaps", None, agent_config_map(self._job, _agent_sources()))
 
     async def _create_pod(self, manifest: Json) -> None:
@@ -107,7 +103,7 @@ class Actor:
         self._cache.pods.put(found)
 
     async def _change(self, action: plan.Action) -> None:
-        with _ignoring(404, 409):  # it is gone, or is another object by now
+        with ignoring(404, 409):  # it is gone, or is another object by now
             match action:
                 case plan.SendOrder(target, order):
                     stamp = f"{order.sequence} {int(time.time())}"
@@ -123,6 +119,8 @@ class Actor:
                     await self._patch_claim({"metadata": {"uid": uid, "ownerReferences": owners}})
                 case plan.ResizeClaim(uid, size_bytes) if size_bytes not in self._memory.refused_claim_sizes:
                     await self._resize_claim(uid, size_bytes)
+                case plan.DeleteWorkload() | plan.EndWorkload() | plan.TakePodFromKueue():
+                    await gangs.tell_kueue(self._kube, self._job.metadata.namespace, action)
                 case plan.DeleteJob():
                     metadata = self._job.metadata
                     unchanged = {"uid": metadata.uid, "resourceVersion": metadata.resource_version}

@@ -1,8 +1,9 @@
 """Calls to the API server, in plain JSON. The client's typed methods refuse objects that the server accepts."""
 
+import contextlib
 import json
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 import aiohttp
@@ -24,6 +25,15 @@ class ApiError(Exception):
     def is_refusal(self) -> bool:
         """The server understood and said no, so asking again at once is pointless."""
         return self.code in (400, 403, 404, 409, 413, 422)
+
+
+@contextlib.contextmanager
+def ignoring(*codes: int) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.code not in codes:
+            raise
 
 
 def path(plural: str, namespace: str | None = None, name: str | None = None) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from oarlock.controller.agents import Poller
 from oarlock.decisions.observation import Contact
+from oarlock.decisions.plan import SyncPodGroup
 
 
 @dataclass
@@ -16,6 +17,10 @@ class Memory:
     refused_claim_sizes: set[int] = field(default_factory=set)
     warnings: dict[str, str] = field(default_factory=dict)
     warnings_read_at: float | None = None
+    pod_group: SyncPodGroup | None = None
+    queued_since: float | None = None
+    queue_news: str | None = None
+    queue_news_due: float = 0
     announced: dict[str, None] = field(default_factory=dict)
     """Keys of Events, oldest first."""
 

@@ -8,7 +8,7 @@ import aiohttp
 
 from oarlock.api.job import JOB_LABEL, JOB_UID_LABEL, TrainingJob
 from oarlock.api.status import Stage
-from oarlock.controller import events
+from oarlock.controller import events, gangs
 from oarlock.controller.agents import Poller
 from oarlock.controller.cache import Cache, Key
 from oarlock.controller.kube import Kube, path
@@ -29,11 +29,20 @@ class Observer:
         members = set() if job.status.has_ended else {job.pod_name(member) for member in job.status.group.members}
         claim = self._cache.claims.get(key, job.claim_name or "") if job.makes_claim else None
         await self._read_warnings(key, job, claim, memory)
+        await gangs.read_queue_news(self._kube, job, self._cache.pods.group(key).values(), memory)
         await self._confirm_losses(key, job, memory)
         pods = self._cache.pods_of(key)
         self._poll(key, {name: pods.get(name) for name in members}, memory)
         return Observation(
-            job, time.time(), self._platform, pods, memory.contacts(), claim, memory.refusal, memory.warnings
+            job,
+            time.time(),
+            self._platform,
+            pods,
+            memory.contacts(),
+            claim,
+            memory.refusal,
+            memory.warnings,
+            memory.queue_news,
         )
 
     async def _confirm_losses(self, key: Key, job: TrainingJob, memory: Memory) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from oarlock.api.base import API_VERSION, KIND, PLURAL
 from oarlock.api.job import TrainingJob
 from oarlock.api.status import TrainingJobStatus
-from oarlock.controller import events
+from oarlock.controller import events, gangs
 from oarlock.controller.acting import Actor
 from oarlock.controller.cache import Cache, Key
 from oarlock.controller.kube import ApiError, Kube, path
@@ -26,7 +26,7 @@ class Reconciler:
             self._forget(key)
             if isinstance(job, UnreadableJob) and job.message != job.problem:
                 await self._kube.call("PATCH", f"{path(PLURAL, *key)}/status", {"status": {"message": job.problem}})
-            return None
+            return None if job else await gangs.sweep(self._kube, key[0], self._cache.pods.group(key).values())
         memory = self._memory_of(key, job)
         decision = decide(await self._observer.observe(key, job, memory))
         if decision.status is not job.status:

@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 
 from oarlock.api.pod import PodTemplate
+from oarlock.api.scheduling import GangScheduler
 from oarlock.decisions.observation import Platform
 
 
@@ -34,9 +35,12 @@ def parse_arguments(arguments: list[str] | None = None) -> Settings:
     parser.add_argument(
         "--namespace", action="append", default=[], help="serve only this namespace; may be given several times"
     )
+    parser.add_argument(
+        "--gang-scheduler", type=GangScheduler, choices=GangScheduler, default="none", help="what admits jobs whole"
+    )
     parser.add_argument("--address", help="serve /metrics and /healthz on this address only")
     parser.add_argument("--port", type=int, default=Settings.port, help="of /metrics and /healthz")
     parser.add_argument("--log-level", choices=("debug", "info", "warning", "error"), default=Settings.log_level)
     given = parser.parse_args(arguments)
-    platform = Platform(given.trainer_image, given.pod_defaults.as_written())
+    platform = Platform(given.trainer_image, given.pod_defaults.as_written(), given.gang_scheduler)
     return Settings(platform, tuple(given.namespace), given.address, given.port, given.log_level)

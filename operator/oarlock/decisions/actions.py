@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from oarlock.decisions import deadlines, orders, volume
+from oarlock.decisions import deadlines, gangs, orders, volume
 from oarlock.decisions.draft import Draft
 from oarlock.decisions.observation import Pod
-from oarlock.decisions.plan import Action, CreatePod, DeleteJob, DeletePod, SendOrder
+from oarlock.decisions.plan import Action, CreatePod, DeleteJob, DeletePod, SendOrder, TakePodFromKueue
 
 LINGER_SECONDS = 30
 """After the end, a pod that still runs, such as for a sidecar, is deleted. The others stay, with their logs."""
@@ -17,7 +17,7 @@ def actions_for(draft: Draft) -> list[Action]:
     claim_actions = volume.claim_actions(draft)
     if to_live is not None and to_live <= 0:
         return claim_actions or [DeleteJob()]  # a late change to `retention` comes first
-    return [*claim_actions, *_orders(draft), *_deletions(draft), *_creations(draft)]
+    return [*claim_actions, *_orders(draft), *_deletions(draft), *gangs.actions(draft), *_creations(draft)]
 
 
 def _orders(draft: Draft) -> Iterator[SendOrder]:
@@ -29,7 +29,7 @@ def _orders(draft: Draft) -> Iterator[SendOrder]:
             yield SendOrder(pod, orders.order_for(draft, seat))
 
 
-def _deletions(draft: Draft) -> Iterator[DeletePod]:
+def _deletions(draft: Draft) -> Iterator[Action]:
     wanted = {seat.name for seat in draft.seats() if seat.pod is not None and not _lingers(draft, seat.pod)}
     for pod in draft.own_pods():
         # A higher incarnation comes from a newer status than this pass has read.
@@ -37,6 +37,8 @@ def _deletions(draft: Draft) -> Iterator[DeletePod]:
             continue
         if pod.node_unready or (pod.delete_at is not None and draft.now > pod.delete_at + _OVERDUE_SECONDS):
             yield DeletePod(pod, force=True)
+            if pod.held_by_kueue and pod.node and not pod.all_ended:
+                yield TakePodFromKueue(pod)
         elif pod.delete_at is None:
             yield DeletePod(pod)
 
@@ -49,7 +51,7 @@ def _lingers(draft: Draft, pod: Pod) -> bool:
 
 def _creations(draft: Draft) -> Iterator[CreatePod]:
     # While an attempt stops, the spec may have moved on from the one that the members are for.
-    if draft.status.has_ended or draft.group.stop is not None or volume.obstacle(draft):
+    if draft.status.has_ended or draft.group.stop is not None or volume.obstacle(draft) or gangs.in_the_way(draft):
         return
     for member in draft.group.members:
         if member.uid is None and draft.now >= (member.create_at or 0):

@@ -3,7 +3,7 @@
 from oarlock.api.job import RENDEZVOUS_PORTS
 from oarlock.api.problems import find_problem
 from oarlock.api.status import Attempt, Stage
-from oarlock.decisions import deadlines, elasticity, members, placement, revisions
+from oarlock.decisions import deadlines, elasticity, gangs, members, placement, revisions
 from oarlock.decisions.draft import Draft, Seat
 from oarlock.decisions.observation import Pod
 
@@ -31,9 +31,12 @@ def assemble(draft: Draft) -> None:
     if problem := find_problem(draft.spec):
         return draft.fail("InvalidConfig", problem)
     _take_up_spec(draft)
+    gangs.take_up(draft)
+    if draft.status.has_ended:
+        return None
     members.fit_to_spec(draft)
     seats = draft.seats()
-    if placement.is_queued(seats) or not any(seat.node for seat in seats):
+    if not any(seat.node for seat in seats):
         group.assembling_since = None
     else:
         group.assembling_since = group.assembling_since or draft.now

@@ -3,7 +3,18 @@
 from typing import Literal
 
 from oarlock.api.status import Cause, Phase, Precedence, Stage, Stop
-from oarlock.decisions import causes, deadlines, elasticity, failures, hangs, members, orders, revisions
+from oarlock.decisions import (
+    causes,
+    deadlines,
+    elasticity,
+    failures,
+    gangs,
+    hangs,
+    members,
+    orders,
+    placement,
+    revisions,
+)
 from oarlock.decisions.draft import Draft, Seat
 from oarlock_agent.protocol import State
 
@@ -25,7 +36,9 @@ def watch(draft: Draft) -> None:
         return _stop(draft, "Save" if cause.reason == "Disrupted" and not _save_is_futile(ranks) else "Kill", cause)
     if unheard := _unheard(draft, ranks):
         return _stop(draft, "Kill", unheard)
-    members.fit_to_spec(draft)
+    if not gangs.reason_to_regroup(draft):
+        members.fit_to_spec(draft)
+        placement.give_back_if_stuck(draft, draft.seats())
     if planned := _planned_stop(draft, ranks):
         reason, message = planned
         cause = Cause(
@@ -45,6 +58,8 @@ def _planned_stop(draft: Draft, ranks: list[Seat]) -> tuple[str, str] | None:
         return "Suspending", "the job is being suspended"
     if (revisions.pod_hash(spec), revisions.run_hash(spec)) != (group.pod_hash, group.run_hash):
         return "SpecChanged", "the spec has changed"
+    if regroup := gangs.reason_to_regroup(draft):
+        return regroup
     extras = [seat for seat in draft.seats() if seat.member.rank is None and members.is_ready(seat)]
     resize = elasticity.reason_to_resize(draft, ranks, extras)
     return None if resize is None else ("Resizing", resize)

@@ -1,7 +1,7 @@
 """The one decision: from what is seen, the next status and the actions that make the cluster match it."""
 
 from oarlock.api.status import CheckpointStatus, Stage, TrainingJobStatus
-from oarlock.decisions import actions, assembly, attempts, deadlines, members, phases, placement, progress
+from oarlock.decisions import actions, assembly, attempts, deadlines, gangs, members, phases, placement, progress
 from oarlock.decisions.draft import Draft
 from oarlock.decisions.observation import Observation
 from oarlock.decisions.plan import Decision
@@ -14,7 +14,8 @@ _NOT_URGENT = {"progress": True, "group": {"written_at": True, "current": {"step
 
 def decide(seen: Observation) -> Decision:
     if seen.job.metadata.deletion_timestamp is not None:
-        return Decision(seen.job.status, [], [], None)  # garbage collection ends the pods, and SIGTERM saves
+        # Garbage collection ends the pods, and SIGTERM saves.
+        return Decision(seen.job.status, [*gangs.abandoned_workloads(seen.pods.values())], [], None)
     draft = Draft(seen)
     if not draft.status.has_ended:
         _advance(draft)
@@ -37,10 +38,11 @@ def _advance(draft: Draft) -> None:
         attempts.go_on_stopping(draft)
     if group.stage is Stage.ASSEMBLING and not status.has_ended:
         assembly.assemble(draft)
-    waits = group.current is None and (assembly.is_suspended(draft) or placement.is_queued(draft.seats()))
+    waits = group.current is None and (assembly.is_suspended(draft) or placement.is_queued(draft))
     deadlines.count_active_time(draft, active=not waits and not status.has_ended)
     if not status.has_ended:
         phases.describe(draft)
+        gangs.warn_of_problem(draft)
 
 
 def _worth_storing(draft: Draft) -> TrainingJobStatus:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from oarlock.api.base import Json
 from oarlock.api.job import TrainingJob
+from oarlock.api.scheduling import KUEUE_FINALIZER, GangScheduler
 from oarlock_agent.protocol import Report
 
 
@@ -45,6 +46,14 @@ class Pod:
     node_unready: bool = False
     order_sequence: int = 0
     ordered_at: float = 0
+    gang: str | None = None
+    last_of_its_gang: bool = False
+    """Kueue has been told to expect no replacements."""
+    finalizers: tuple[str, ...] = ()
+
+    @property
+    def held_by_kueue(self) -> bool:
+        return KUEUE_FINALIZER in self.finalizers
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +87,7 @@ class Platform:
 
     trainer_image: str
     pod_defaults: Json = field(default_factory=dict)
+    gang_scheduler: GangScheduler = GangScheduler.NONE
 
 
 @dataclass(frozen=True)
@@ -94,3 +104,5 @@ class Observation:
     """Why the API server would not make a pod, or something that pods need, in the last pass."""
     warnings: Mapping[str, str] = field(default_factory=dict)
     """The newest warning Event of each waiting pod or claim, by name."""
+    queue_news: str | None = None
+    """Why Kueue has not admitted the gang."""

@@ -1,7 +1,7 @@
 """Tells the user what the job is doing: its phase, conditions and one line of message."""
 
 from oarlock.api.status import Phase, Precedence, Stage
-from oarlock.decisions import assembly, members, volume
+from oarlock.decisions import assembly, gangs, members, volume
 from oarlock.decisions.draft import Draft, Seat
 from oarlock.decisions.failures import summarize
 
@@ -75,7 +75,7 @@ def _why_pods_wait(draft: Draft, seats: list[Seat]) -> str | None:
     if not waiting:
         return None
     seen, name = draft.seen, draft.job.claim_name or ""
-    if blocked := volume.obstacle(draft) or seen.refusal:
+    if blocked := volume.obstacle(draft) or seen.refusal or gangs.why_queued(draft):
         return blocked
     reasons = (_why_one_waits(draft, seat) for seat in waiting)
     why = next(filter(None, reasons), None) or draft.group.setback or "starting"

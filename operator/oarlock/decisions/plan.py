@@ -48,7 +48,38 @@ class DeleteJob:
     pass
 
 
-Action = CreateClaim | ResizeClaim | SetClaimOwner | CreatePod | SendOrder | DeletePod | DeleteJob
+@dataclass(frozen=True)
+class SyncPodGroup:
+    """Leave the job with only this PodGroup, or with none."""
+
+    name: str | None
+    min_members: int
+
+
+@dataclass(frozen=True)
+class DeleteWorkload:
+    """Kueue frees the gang's quota, and lets its pods go."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class EndWorkload:
+    """Kueue frees the gang's quota once its pods have ended. They stay, with their logs."""
+
+    pod: Pod
+
+
+@dataclass(frozen=True)
+class TakePodFromKueue:
+    """No kubelet will report its end, and until then Kueue would accept no replacement."""
+
+    pod: Pod
+
+
+KueueAction = DeleteWorkload | EndWorkload | TakePodFromKueue
+_ClaimAction = CreateClaim | ResizeClaim | SetClaimOwner
+Action = _ClaimAction | CreatePod | SendOrder | DeletePod | DeleteJob | SyncPodGroup | KueueAction
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from oarlock.api.job import (
     TrainingJob,
 )
 from oarlock.api.status import Member
+from oarlock.resources import gang
 from oarlock.resources.merge import merge
 from oarlock.resources.metadata import owned
 from oarlock.resources.volumes import AGENT_LIBRARY_DIR, ORDER_FILE, STATE_DIR, volumes_and_mounts
@@ -32,7 +33,8 @@ _NOT_INHERITED = ("applyset.kubernetes.io/", "kustomize.toolkit.fluxcd.io/", "he
 
 def pod(job: TrainingJob, member: Member) -> Json:
     template = job.spec.pod_template.as_json() if job.spec.pod_template else {}
-    layers = (_ours(job, member), job.status.group.pod_defaults, _from_spec(job), template)
+    ours = merge(_ours(job, member), gang.scheduler_choice(job))
+    layers = (ours, job.status.group.pod_defaults, _from_spec(job), template, gang.membership(job, member))
     wished = functools.reduce(merge, layers)
     host_network = bool(wished["spec"].get("hostNetwork"))
     merged: Json = merge(wished, _what_the_agent_needs(job, member, host_network))
