@@ -17,6 +17,7 @@ from oarlock_agent.progress_pattern import Matcher
 from oarlock_agent.protocol import Order, Outcome, RankStack, Report, State, WorkerFailure
 from oarlock_agent.python_hooks import DUMP_SIGNAL
 from oarlock_agent.settings import Settings, say
+from oarlock_agent.timing import Timing
 from oarlock_agent.volume import VolumeKeeper
 
 _LOG_TAIL_BYTES = 256 * 1024
@@ -34,6 +35,7 @@ class Attempt:
         self._failure: tuple[WorkerFailure, float] | None = None
         self._files: news.Files = {}
         self._stacks: list[RankStack] = []
+        self._timing = Timing(order.repeat_until_step)
         self._folder = settings.state_dir / f"attempt-{order.attempt}"
         self._node_rank = int(order.env["RANK"]) if order.env.get("RANK", "").isdecimal() else 0
         self._log = Tail(_LOG_TAIL_BYTES)
@@ -147,6 +149,8 @@ class Attempt:
             volume=self._volume.use if self._volume else None,
             events=news.events(self._files),
             stacks=self._stacks,
+            step_time=self._timing.steps.read(time.time()),
+            compute_times=self._timing.compute_times(),
         )
 
     def discard(self) -> None:
@@ -164,6 +168,7 @@ class Attempt:
     def _read_files(self) -> None:
         before = news.last_sign_of_life(self._files)
         self._files = rundir.read_all(self._folder)
+        self._timing.observe(self._files)
         if news.last_sign_of_life(self._files) != before:
             self._alive_at = time.monotonic()
 

@@ -26,7 +26,7 @@ def _text(value: Any, limit: int = MAX_MESSAGE_CHARS) -> str:
     return value[:limit].encode(errors="replace").decode() if isinstance(value, str) else ""
 
 
-def _time(content: dict[str, Any], key: str = "time") -> float:
+def written_at(content: dict[str, Any], key: str = "time") -> float:
     value = content.get(key)
     return value if type(value) is float and 0 <= value < 2**53 else 0.0
 
@@ -47,18 +47,18 @@ def progress(files: Files) -> Progress | None:
 
 def last_sign_of_life(files: Files) -> float:
     signs = [*files.get(rundir.PROGRESS, {}).values(), *files.get(rundir.ACTIVITY, {}).values()]
-    return max(map(_time, signs), default=0.0)
+    return max(map(written_at, signs), default=0.0)
 
 
 def activity(files: Files) -> str:
     """What a worker said it was doing, unless a step has been reported since."""
-    newest = max(files.get(rundir.ACTIVITY, {}).values(), key=_time, default={})
-    return _text(newest.get("text"), 200) if _time(newest) >= last_sign_of_life(files) else ""
+    newest = max(files.get(rundir.ACTIVITY, {}).values(), key=written_at, default={})
+    return _text(newest.get("text"), 200) if written_at(newest) >= last_sign_of_life(files) else ""
 
 
 def checkpoint(files: Files) -> CheckpointNews | None:
     merged: dict[str, Any] = {}
-    for content in sorted(files.get(rundir.CHECKPOINT, {}).values(), key=_time):
+    for content in sorted(files.get(rundir.CHECKPOINT, {}).values(), key=written_at):
         merged.update(content)
     if not merged:
         return None
@@ -66,7 +66,7 @@ def checkpoint(files: Files) -> CheckpointNews | None:
         step=count(merged.get("step")),
         best_step=count(merged.get("bestStep")),
         size_bytes=count(merged.get("sizeBytes")),
-        seconds_ago=max(0.0, time.time() - _time(merged, "savedAt")) if _time(merged, "savedAt") else None,
+        seconds_ago=max(0.0, time.time() - written_at(merged, "savedAt")) if written_at(merged, "savedAt") else None,
         error=_text(merged.get("error")) or None,
         failures=count(merged.get("failures")) or 0,
         needed_bytes=count(merged.get("neededBytes")),
@@ -77,8 +77,10 @@ def events(files: Files) -> list[WorkerEvent]:
     lists = [content.get("events") for content in files.get(rundir.EVENTS, {}).values()]
     entries = [entry for one in lists if isinstance(one, list) for entry in one if isinstance(entry, dict)]
     return [
-        WorkerEvent(repr(_time(e)), _text(e.get("reason"), 64), _text(e.get("message"), 1000), bool(e.get("warning")))
-        for e in sorted(entries, key=_time)[-_MAX_EVENTS:]
+        WorkerEvent(
+            repr(written_at(e)), _text(e.get("reason"), 64), _text(e.get("message"), 1000), bool(e.get("warning"))
+        )
+        for e in sorted(entries, key=written_at)[-_MAX_EVENTS:]
     ]
 
 
@@ -88,10 +90,10 @@ def death(files: Files, role: str, rank: int, exit_code: int | None, output: str
     declared = files.get(rundir.FAILURE, {}).get(rank, {})
     traceback = _text(ending.get("traceback"), 8192)
     if declared.get("reason") in FATAL_REASONS:
-        return Death(rank, exit_code or 1, _text(declared.get("message")), _time(declared), declared["reason"])
+        return Death(rank, exit_code or 1, _text(declared.get("message")), written_at(declared), declared["reason"])
     if exit_code == 0 or (exit_code is None and not traceback):
         return None
-    moment = _time(ending) or _time(files.get(role, {}).get(rank, {})) or time.time()
+    moment = written_at(ending) or written_at(files.get(role, {}).get(rank, {})) or time.time()
     return Death(rank, 1 if traceback else exit_code, traceback or _text(output, len(output)), moment)
 
 

@@ -50,6 +50,8 @@ class Order:
     env: dict[str, str] = field(default_factory=dict)
     job_file: dict[str, Any] | None = None
     progress_pattern: str | None = None
+    repeat_until_step: int = 0
+    """The highest step of earlier attempts."""
     exit_code: int = EXIT_FAILED
     version: int = VERSION
 
@@ -68,6 +70,7 @@ class Order:
         well_formed = {
             "sequence": type(order.sequence) is int,
             "attempt": type(order.attempt) is int,
+            "repeat_until_step": type(order.repeat_until_step) is int,
             "exit_code": type(order.exit_code) is int and 0 <= order.exit_code < 256,
             "command": isinstance(order.command, list)
             and all(isinstance(word, str) for word in order.command)
@@ -111,6 +114,28 @@ class Progress:
     step: int
     total_steps: int | None = None
     metrics: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class StepTime:
+    """The time from an attempt's first progress report to its last, in three parts."""
+
+    productive_seconds: float = 0.0
+    repeated_seconds: float = 0.0
+    stall_seconds: float = 0.0
+    seconds_ago: float = 0.0
+    """Since the last report."""
+    seconds_per_step: float | None = None
+
+
+@dataclass(frozen=True)
+class ComputeTime:
+    """The quartiles of one rank's own time for a step, lately."""
+
+    rank: int
+    low_seconds: float
+    median_seconds: float
+    high_seconds: float
 
 
 @dataclass(frozen=True)
@@ -172,6 +197,8 @@ class Report:
     volume: VolumeUse | None = None
     events: list[WorkerEvent] = field(default_factory=list)
     stacks: list[RankStack] = field(default_factory=list)
+    step_time: StepTime | None = None
+    compute_times: list[ComputeTime] = field(default_factory=list)
     version: int = VERSION
 
     def to_json(self) -> str:

@@ -113,3 +113,4 @@ class Loop:
             raise Diverged(f"The weights overflowed by step {step}, and were not saved. Lower optimizer.learningRate.")
         state = {"stability": dataclasses.asdict(self._stability), "precision": self.settings.spec.precision}
         self.checkpoints.save(Position(step, self._samples_after(step), state), eval_loss, wait)
+        self.progress.saved(step, self.checkpoints.stall_seconds)

@@ -89,6 +89,10 @@ class Progress:
         if time.monotonic() - self._reported_at >= _REPORT_SECONDS:
             self._report(step, {})
 
+    def saved(self, step: int, stall_seconds: float) -> None:
+        """Told at once, or the stall would count as part of the next step."""
+        self._report(step, {"checkpoint_stall_seconds": stall_seconds})
+
     def record(self, step: int, metrics: dict[str, float]) -> None:
         finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
         self._report(step, {name: finite[name] for name in _REPORTED if name in finite})

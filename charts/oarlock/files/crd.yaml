@@ -985,12 +985,25 @@ spec:
                   latestStep:
                     type: integer
                     description: The step that the next attempt starts from.
+                  latestTime:
+                    type: string
+                    format: date-time
+                    description: When that step was committed.
+                  sizeBytes:
+                    type: integer
+                    description: The size of its checkpoint.
                   bestStep:
                     type: integer
                     description: The kept step with the lowest evaluation loss.
                   error:
                     type: string
                     description: Why the last save failed, until one succeeds.
+              goodputPercent:
+                type: integer
+                description: The share of its time that went to new steps, waiting and suspension aside.
+              gpuSeconds:
+                type: integer
+                description: GPUs held, summed over time.
               recentFailures:
                 type: array
                 description: The last ten, oldest first.
@@ -1232,6 +1245,54 @@ spec:
                   activeSince:
                     type: string
                     format: date-time
+                  ledger:
+                    type: object
+                    required:
+                    - since
+                    - gpusSince
+                    properties:
+                      seconds:
+                        type: object
+                        description: By part, from the job's creation until `since`.
+                        additionalProperties:
+                          type: number
+                      since:
+                        type: string
+                        format: date-time
+                      part:
+                        type: string
+                        enum:
+                        - productive
+                        - repeated
+                        - checkpoint
+                        - startup
+                        - recovery
+                        - shutdown
+                        - waiting
+                        - suspended
+                        - unreported
+                        description: What the time after `since` goes to, as far as is known.
+                      steps:
+                        type: object
+                        description: By part, what is booked of the current attempt's steps. Unset before its first.
+                        additionalProperties:
+                          type: number
+                      highestStep:
+                        type: integer
+                        description: Of the attempts that have ended.
+                      recoveringSince:
+                        type: string
+                        format: date-time
+                      lastRecoverySeconds:
+                        type: number
+                      gpus:
+                        type: integer
+                      gpusSince:
+                        type: string
+                        format: date-time
+                      gpuSeconds:
+                        type: number
+                        description: Until `gpusSince`.
                   writtenAt:
                     type: string
                     format: date-time

@@ -77,6 +77,10 @@ class CheckpointStatus(StatusModel):
     """The claim mounted at /checkpoints."""
     latest_step: int | None = None
     """The step that the next attempt starts from."""
+    latest_time: Time | None = None
+    """When that step was committed."""
+    size_bytes: int | None = None
+    """The size of its checkpoint."""
     best_step: int | None = None
     """The kept step with the lowest evaluation loss."""
     error: str | None = None
@@ -169,6 +173,38 @@ class Gang(StatusModel):
     """Under Kueue."""
 
 
+class Part(StrEnum):
+    """What a job's time goes to."""
+
+    PRODUCTIVE = "productive"
+    REPEATED = "repeated"
+    CHECKPOINT = "checkpoint"
+    STARTUP = "startup"
+    RECOVERY = "recovery"
+    SHUTDOWN = "shutdown"
+    WAITING = "waiting"
+    SUSPENDED = "suspended"
+    UNREPORTED = "unreported"
+
+
+class Ledger(StatusModel):
+    seconds: dict[str, float] = {}
+    """By part, from the job's creation until `since`."""
+    since: Time
+    part: Part = Part.WAITING
+    """What the time after `since` goes to, as far as is known."""
+    steps: dict[str, float] | None = None
+    """By part, what is booked of the current attempt's steps. Unset before its first."""
+    highest_step: int = 0
+    """Of the attempts that have ended."""
+    recovering_since: Time | None = None
+    last_recovery_seconds: float | None = None
+    gpus: int = 0
+    gpus_since: Time
+    gpu_seconds: float = 0
+    """Until `gpusSince`."""
+
+
 class Group(StatusModel):
     """The operator's own record of the job's pods and attempts. It may change between releases."""
 
@@ -205,6 +241,7 @@ class Group(StatusModel):
     active_seconds: float = 0
     """Counted towards the deadline before `activeSince`."""
     active_since: Time | None = None
+    ledger: Ledger | None = None
     written_at: Time | None = None
 
 
@@ -235,6 +272,10 @@ class TrainingJobStatus(StatusModel):
     """Pods in the current attempt, or the last one."""
     progress: Progress | None = None
     checkpoint: CheckpointStatus | None = None
+    goodput_percent: int | None = None
+    """The share of its time that went to new steps, waiting and suspension aside."""
+    gpu_seconds: int | None = None
+    """GPUs held, summed over time."""
     recent_failures: list[Failure] = []
     """The last ten, oldest first."""
     group: Group = Group()

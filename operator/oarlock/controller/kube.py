@@ -10,6 +10,7 @@ import aiohttp
 from kubernetes.aio import client, config
 
 from oarlock.api.base import API_VERSION, PLURAL, Json
+from oarlock.controller.metrics import own
 
 _TIMEOUT_SECONDS = 20
 _PAGE = 250
@@ -69,7 +70,12 @@ class Kube:
             body=body,
             auth_settings=["BearerToken"],
         )
-        response: aiohttp.ClientResponse = (await self._api.call_api(*request, _request_timeout=seconds)).response
+        try:
+            response: aiohttp.ClientResponse = (await self._api.call_api(*request, _request_timeout=seconds)).response
+        except Exception:
+            own.count_request(method, url, 0)
+            raise
+        own.count_request(method, url, response.status)
         return response
 
     async def call(self, method: str, url: str, body: Json | None = None, **query: Any) -> Json:

@@ -10,7 +10,8 @@ from prometheus_client import REGISTRY
 from oarlock.controller import agents, logs, web
 from oarlock.controller.cache import Cache
 from oarlock.controller.kube import ApiError, Kube
-from oarlock.controller.metrics import JobCollector
+from oarlock.controller.metrics import own
+from oarlock.controller.metrics.collector import JobCollector
 from oarlock.controller.observing import Observer
 from oarlock.controller.queue import WorkQueue
 from oarlock.controller.reconciler import Reconciler
@@ -28,7 +29,8 @@ async def run(settings: Settings) -> None:
         cache = Cache(queue.add)
         watches = Watches(kube, cache, settings.namespaces)
         reconciler = Reconciler(kube, cache, Observer(kube, cache, session, settings.platform, queue.add), queue.add)
-        REGISTRY.register(JobCollector(cache))
+        REGISTRY.register(JobCollector(cache, reconciler.memories))
+        own.QUEUE_DEPTH.set_function(queue.__len__)
         await _first_list(watches)
         server = await web.serve(REGISTRY, settings.address, settings.port)
         logger.info("serving %s", ", ".join(settings.namespaces) or "all namespaces")

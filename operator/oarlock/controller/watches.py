@@ -14,6 +14,7 @@ from oarlock.api.base import GROUP, PLURAL, VERSION
 from oarlock.api.job import JOB_LABEL, JOB_UID_LABEL
 from oarlock.controller.cache import Cache, Store
 from oarlock.controller.kube import ApiError, Kube, path
+from oarlock.controller.metrics import own
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +47,7 @@ class Watches:
             for namespace in self._namespaces or (None,):
                 listing = self._kube.list(path(source.plural, namespace), labelSelector=source.selector)
                 await source.store.replace(listing, lambda key, only=namespace: only in (None, key[0]))  # type: ignore[misc]
+            own.LAST_LIST.labels(source.plural).set_to_current_time()
 
     async def keep_listing(self) -> None:
         while True:
@@ -73,7 +75,8 @@ class Watches:
         )
 
 
-async def _on_event(*, event: kopf.RawEvent, param: Any = None, **_: Any) -> None:
+async def _on_event(*, event: kopf.RawEvent, resource: kopf.Resource, param: Any = None, **_: Any) -> None:
+    own.LAST_WATCH_EVENT.labels(resource.plural).set_to_current_time()
     (param.remove if event["type"] == "DELETED" else param.put)(event["object"])
 
 

@@ -1,7 +1,19 @@
 """The one decision: from what is seen, the next status and the actions that make the cluster match it."""
 
 from oarlock.api.status import CheckpointStatus, Stage, TrainingJobStatus
-from oarlock.decisions import actions, assembly, attempts, deadlines, gangs, members, phases, placement, progress
+from oarlock.decisions import (
+    actions,
+    assembly,
+    attempts,
+    deadlines,
+    gangs,
+    goodput,
+    members,
+    phases,
+    placement,
+    progress,
+    stragglers,
+)
 from oarlock.decisions.draft import Draft
 from oarlock.decisions.observation import Observation
 from oarlock.decisions.plan import Decision
@@ -9,7 +21,12 @@ from oarlock.decisions.plan import Decision
 PROGRESS_WRITE_SECONDS = 10
 _CALM_SECONDS = 5.0
 _BUSY_SECONDS = 1.0
-_NOT_URGENT = {"progress": True, "group": {"written_at": True, "current": {"step"}}}
+_NOT_URGENT = {
+    "progress": True,
+    "goodput_percent": True,
+    "gpu_seconds": True,
+    "group": {"written_at": True, "current": {"step"}, "ledger": True},
+}
 
 
 def decide(seen: Observation) -> Decision:
@@ -31,6 +48,8 @@ def _advance(draft: Draft) -> None:
         status.checkpoint = CheckpointStatus(claim_name=draft.job.claim_name)
     if group.current is not None:
         progress.absorb_reports(draft)
+        goodput.book_steps(draft)
+        stragglers.announce(draft)
         attempts.complete_if_finished(draft)
     if group.stage is Stage.RUNNING:
         attempts.watch(draft)
@@ -40,6 +59,7 @@ def _advance(draft: Draft) -> None:
         assembly.assemble(draft)
     waits = group.current is None and (assembly.is_suspended(draft) or placement.is_queued(draft))
     deadlines.count_active_time(draft, active=not waits and not status.has_ended)
+    goodput.book_changes(draft)
     if not status.has_ended:
         phases.describe(draft)
         gangs.warn_of_problem(draft)
@@ -60,6 +80,8 @@ def _worth_storing(draft: Draft) -> TrainingJobStatus:
 
 def _urgent(status: TrainingJobStatus) -> dict[str, object]:
     parts = status.model_dump(exclude=_NOT_URGENT)  # type: ignore[arg-type]
+    if ledger := status.group.ledger:
+        parts["ledger"] = ledger.part, ledger.gpus > 0
     if status.group.stage is Stage.RUNNING:
         # Workers can change these at every step. Whatever depends on them, such as `restarts`, is compared.
         del parts["message"], parts["group"]["highest_checkpoint_step"]

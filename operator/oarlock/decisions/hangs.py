@@ -12,7 +12,7 @@ def find_hang(draft: Draft, ranks: list[Seat]) -> Cause | None:
     recovery = draft.spec.recovery
     if any(report.progress for report in reports):
         reason, limit, missing = "Hung", recovery.hang_timeout_seconds, "no progress"
-    elif _reports_progress(draft) and len(reports) == len(ranks):
+    elif reports_progress(draft) and len(reports) == len(ranks):
         reason, limit, missing = "StartupTimedOut", recovery.startup_timeout_seconds, "no first step"
     else:
         return None
@@ -24,7 +24,7 @@ def find_hang(draft: Draft, ranks: list[Seat]) -> Cause | None:
     )
 
 
-def _reports_progress(draft: Draft) -> bool:
+def reports_progress(draft: Draft) -> bool:
     spec = draft.spec
     return any(source is not None for source in (spec.trainer, spec.recovery.progress_pattern, draft.status.progress))
 

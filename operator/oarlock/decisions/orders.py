@@ -30,6 +30,7 @@ def order_for(draft: Draft, seat: Seat) -> Order:
         env=_environment(draft, seat),
         job_file=_job_file(draft),
         progress_pattern=spec.recovery.progress_pattern,
+        repeat_until_step=draft.group.ledger.highest_step if draft.group.ledger else 0,
     )
 
 

@@ -42,6 +42,10 @@ def _absorb_checkpoints(draft: Draft, saves: list[protocol.CheckpointNews]) -> N
     newest = max(saves, key=lambda save: save.step or 0)
     if newest.step is None:
         return
+    if newest.step != checkpoint.latest_step:
+        age = newest.seconds_ago or 0
+        checkpoint.latest_time = draft.now - (age if 0 <= age < draft.now else 0)
+        checkpoint.size_bytes = newest.size_bytes if 0 <= (newest.size_bytes or 0) < _LARGEST else None
     checkpoint.latest_step, checkpoint.best_step = newest.step, newest.best_step
     # Against the highest ever, or falling back and saving the same step again would buy restarts without end.
     if newest.step > (draft.group.highest_checkpoint_step or 0):

@@ -1,0 +1,1 @@
+"""What the operator tells Prometheus. docs/metrics.md lists every metric."""

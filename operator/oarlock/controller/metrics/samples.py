@@ -1,0 +1,117 @@
+"""One job's samples, from its stored status and its agents' last reports."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from oarlock.api.job import TrainingJob
+from oarlock.api.status import Phase, TrainingJobStatus
+from oarlock.controller.metrics import catalog
+from oarlock.decisions import goodput, stragglers
+from oarlock.decisions.draft import Seat
+from oarlock_agent.protocol import Report
+
+Sample = tuple[catalog.Definition, float | None, *tuple[str, ...]]
+"""A metric, its value if there is one, and its own labels' values."""
+
+MAX_CUSTOM_METRICS = 16
+_CUSTOM_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_./-]{0,62}")
+_NOT_CUSTOM = {
+    *catalog.REPORTED,
+    *("loss", "seconds_per_step", "peak_memory_bytes", "compute_seconds", "checkpoint_stall_seconds"),
+}
+# To Prometheus an empty label is a missing one, which a scrape may fill in with the operator's own node.
+_NO_NODE = "none"
+
+
+def of_job(job: TrainingJob, ranks: list[Seat], now: float) -> Iterator[Sample]:
+    """`ranks` is empty between attempts."""
+    status = job.status
+    reports = [seat.news for seat in ranks if seat.news]
+    yield catalog.INFO, 1, "command" if job.spec.trainer is None else "trainer"
+    for phase in Phase:
+        yield catalog.PHASE, status.phase is phase, phase.value
+    yield catalog.NODES, len(ranks)
+    yield from _time(status, now)
+    yield from _attempts(status)
+    yield from _training(status, reports)
+    yield from _checkpoints(status, reports)
+    yield from _pods(ranks, job.spec.workers_per_node)
+
+
+def _time(status: TrainingJobStatus, now: float) -> Iterator[Sample]:
+    ledger, seconds = status.group.ledger, goodput.seconds_by_part(status, now)
+    if ledger is None:
+        return
+    for part, value in seconds.items():
+        yield catalog.TIME, value, part.value
+    yield catalog.GOODPUT, goodput.goodput(seconds)
+    yield catalog.GPUS, ledger.gpus
+    yield catalog.GPU_SECONDS, goodput.gpu_seconds(ledger, now)
+    yield catalog.RECOVERY, ledger.last_recovery_seconds
+    yield catalog.LAST_STEP, None if ledger.steps is None else ledger.since
+
+
+def _attempts(status: TrainingJobStatus) -> Iterator[Sample]:
+    current = status.group.current
+    yield catalog.ATTEMPTS, status.attempt
+    yield catalog.ATTEMPT_START, None if current is None else current.start_time
+    yield catalog.RESTARTS, status.total_restarts
+    for reason, count in status.group.failure_counts.items():
+        yield catalog.FAILURES, count, reason
+    for failure in status.recent_failures:
+        yield catalog.FAILURE, failure.time, str(failure.attempt), failure.reason, failure.node or _NO_NODE
+
+
+def _training(status: TrainingJobStatus, reports: list[Report]) -> Iterator[Sample]:
+    told = [report.progress for report in reports if report.progress]
+    if not told:
+        if status.progress is not None:
+            yield catalog.STEP, status.progress.step
+            yield catalog.TARGET_STEP, status.progress.total_steps
+            yield catalog.LOSS, status.progress.loss
+        return
+    # Often only rank 0 has the metrics, and it need not be the pod that was heard last.
+    metrics = max(told, key=lambda progress: (len(progress.metrics), progress.step)).metrics
+    yield catalog.STEP, max(progress.step for progress in told)
+    yield catalog.TARGET_STEP, _highest(progress.total_steps for progress in told)
+    yield catalog.LOSS, metrics.get("loss")
+    yield catalog.STEP_SECONDS, _highest(map(_step_seconds, reports))
+    yield catalog.PEAK_MEMORY, _highest(progress.metrics.get("peak_memory_bytes") for progress in told)
+    for name, definition in catalog.REPORTED.items():
+        yield definition, metrics.get(name)
+    custom = sorted(name for name in metrics.keys() - _NOT_CUSTOM if _CUSTOM_NAME.fullmatch(name))
+    for name in custom[:MAX_CUSTOM_METRICS]:
+        yield catalog.CUSTOM, metrics[name], name
+
+
+def _checkpoints(status: TrainingJobStatus, reports: list[Report]) -> Iterator[Sample]:
+    if (checkpoint := status.checkpoint) is not None:
+        yield catalog.CHECKPOINT_STEP, checkpoint.latest_step
+        yield catalog.CHECKPOINT_TIME, checkpoint.latest_time
+        yield catalog.CHECKPOINT_SIZE, checkpoint.size_bytes
+        if reports:
+            failures = _highest(report.checkpoint.failures for report in reports if report.checkpoint)
+            yield catalog.CHECKPOINT_FAILURES, failures or 0
+    if volume := next((report.volume for report in reports if report.volume), None):
+        yield catalog.VOLUME_USED, volume.used_bytes
+        yield catalog.VOLUME_CAPACITY, volume.capacity_bytes
+
+
+def _pods(ranks: list[Seat], workers_per_node: int) -> Iterator[Sample]:
+    for seat in ranks:
+        yield catalog.POD_INFO, 1, seat.name, seat.node or _NO_NODE
+        if seat.news:
+            yield catalog.POD_STEP_SECONDS, _step_seconds(seat.news), seat.name, seat.node or _NO_NODE
+    for pace in stragglers.compare(ranks, workers_per_node):
+        yield catalog.POD_COMPUTE_SECONDS, pace.seconds, pace.seat.name, pace.seat.node or _NO_NODE
+        yield catalog.POD_STRAGGLER, pace.straggles, pace.seat.name, pace.seat.node or _NO_NODE
+
+
+def _step_seconds(report: Report) -> float | None:
+    """The workers' own figure leaves out evaluation and saving. Without one, the agent's will do."""
+    timed = report.step_time.seconds_per_step if report.step_time else None
+    return report.progress.metrics.get("seconds_per_step", timed) if report.progress else None
+
+
+def _highest(values: Iterable[float | None]) -> float | None:
+    return max((value for value in values if value is not None), default=None)
