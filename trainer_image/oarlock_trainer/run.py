@@ -5,7 +5,7 @@ import json
 import logging
 import math
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -19,12 +19,16 @@ from oarlock_trainer.data import preparation, sources
 from oarlock_trainer.data.batches import Collator
 from oarlock_trainer.data.cache import TokenSet
 from oarlock_trainer.engines import Engine
+from oarlock_trainer.engines.pipeline import PipelineEngine
+from oarlock_trainer.engines.split import SplitEngine
 from oarlock_trainer.engines.zero import ZeroEngine
 from oarlock_trainer.errors import Diverged, InvalidConfig
 from oarlock_trainer.evaluation import Evaluator
 from oarlock_trainer.group import Group
 from oarlock_trainer.loop import Loop
 from oarlock_trainer.models import Blueprint
+from oarlock_trainer.parallel.families import family_of
+from oarlock_trainer.parallel.mesh import Mesh
 from oarlock_trainer.profiling import profiled
 from oarlock_trainer.progress import Progress
 from oarlock_trainer.trackers import Trackers
@@ -45,6 +49,7 @@ def run(job: TrainerInput, root: Path) -> None:
     group = Group(job.gpus_per_node)
     spec = settings.reconciled(job.trainer, devices.default_precision(group.device))
     devices.check_precision(group.device, str(spec.precision))
+    Mesh.of(spec.parallel, group.size)  # Refuses sizes that do not fit.
     if spec.compile and spec.compile.backend not in (backends := torch.compiler.list_backends(exclude_tags=())):
         raise InvalidConfig(f"trainer.compile.backend must be one of {', '.join(backends)}")
     if job.checkpoint.keep_best and not spec.data.eval:
@@ -73,6 +78,8 @@ def _materials(spec: Trainer, source: sources.Source, root: Path) -> Materials:
     caches = root / "cache"
     eval_source = sources.find("trainer.data.eval", spec.data.eval, "validation") if spec.data.eval else None
     blueprint = Blueprint(spec, caches)
+    if spec.parallel.replica_ranks > 1:
+        family_of(blueprint.config, spec.parallel)  # Refuse it now, and not after hours of tokenising.
     evaluation = eval_source and preparation.tokenised("trainer.data.eval", eval_source, spec, blueprint, caches)
     train = preparation.tokenised("trainer.data.train", source, spec, blueprint, caches)
     return Materials(blueprint, train, len(TokenSet(train)), evaluation)
@@ -108,18 +115,16 @@ def _train(
 ) -> None:
     blueprint, precision, gpu = materials.blueprint, str(spec.precision), devices.is_gpu(group.device)
     hidden_size = getattr(blueprint.config.get_text_config(), "hidden_size", 1024)
-    resolved = settings.resolve(spec, group.size, total_steps, hidden_size, gpu)
+    resolved = settings.resolve(spec, group.size // spec.parallel.replica_ranks, total_steps, hidden_size, gpu)
     if group.leads:
         _keep(root / "attempts" / str(client.attempt()) / "deepspeed.json", resolved.deepspeed)
 
-    def build_model() -> Any:
-        return blueprint.build(group.device, precision, with_weights=not checkpoints.has_weights)
-
+    kind = PipelineEngine if spec.parallel.pipeline > 1 else SplitEngine if spec.parallel.tensor > 1 else ZeroEngine
     with activity.watch("Building the model"):
-        engine: Engine = ZeroEngine(resolved, group, build_model)
+        engine: Engine = kind(resolved, group, blueprint, with_weights=not checkpoints.has_weights)
     start = checkpoints.restore(engine.deepspeed)
     log.info(
-        f"Training {flops.parameters(engine.deepspeed.module, trained=True):,} parameters from step {start.step} to "
+        f"Training {flops.parameters(engine.whole_model, trained=True):,} parameters from step {start.step} to "
         f"{total_steps}: world size {group.size}, {group.device.type}, {precision}, ZeRO {spec.zero.stage}"
     )
 
@@ -129,7 +134,7 @@ def _train(
     longest = spec.data.sequence_length
     collator = Collator(blueprint.pad_id, blueprint.decoder_start_id, longest, group.device if gpu else None)
     peak = devices.peak_flops(group.device, precision)
-    work = flops.per_token(engine.deepspeed.module, blueprint.config, longest)
+    work = flops.per_token(engine.whole_model, blueprint.config, longest)
     loop = Loop(
         settings=resolved,
         group=group,

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from oarlock.api.base import Json
 from oarlock.api.trainer import Trainer
 from oarlock_trainer.errors import InvalidConfig
+from oarlock_trainer.parallel import config as parallel
 
 _OPTIMIZERS = {"adamw": "AdamW", "adam": "AdamW", "sgd": "SGD"}
 _SCHEDULERS = {"WarmupLR": "Constant", "WarmupDecayLR": "WarmupDecay", "WarmupCosineLR": "Cosine"}
@@ -67,7 +68,7 @@ def reconciled(spec: Trainer, default_precision: str) -> Trainer:
         field = ".".join(part for part in problem["loc"] if isinstance(part, str))
         raise InvalidConfig(f"trainer.deepspeed.{origins.get(field, field)}: {problem['msg']}") from None
     _check(merged)
-    return merged
+    return parallel.adjusted(merged)
 
 
 def _stated(spec: Trainer, default_precision: str) -> Iterator[tuple[str, str, Any]]:
@@ -127,7 +128,8 @@ def _check(spec: Trainer) -> None:
     for section in ("tensor_parallel", "pipeline", "elasticity", "autotuning", "hybrid_engine", "torch_autocast"):
         value = config.get(section)
         active = value and not (isinstance(value, dict) and value.get("enabled") is False)
-        problems[f"trainer.deepspeed.{section} is not supported"] = active
+        instead = ". Use trainer.parallel." if section in ("tensor_parallel", "pipeline") else ""
+        problems[f"trainer.deepspeed.{section} is not supported{instead}"] = active
     if problem := next((message for message, found in problems.items() if found), None):
         raise InvalidConfig(problem)
 
@@ -166,6 +168,7 @@ def resolve(spec: Trainer, ranks: int, total_steps: int, hidden_size: int, gpu: 
         f"{_ZERO}.stage": spec.zero.stage,
         "zero_force_ds_cpu_optimizer": False,
         "zero_allow_untested_optimizer": True,
+        **parallel.required(spec),
     }
     # DeepSpeed's own buckets take 500 million elements, whatever the model's size.
     bucket = min(max(16 * hidden_size**2, 1 << 20), 200_000_000)
@@ -176,7 +179,7 @@ def resolve(spec: Trainer, ranks: int, total_steps: int, hidden_size: int, gpu: 
         automatic[f"{_ZERO}.{section}.device"] = "cpu" if _get(fields, field) else "none"
         if _get(fields, field):
             preferred |= {f"{_ZERO}.{section}.device": "cpu", f"{_ZERO}.{section}.pin_memory": gpu}
-    for key, value in (decided | {key: value for key, value in preferred.items() if _get(config, key) is None}).items():
+    for key, value in ({key: value for key, value in preferred.items() if _get(config, key) is None} | decided).items():
         _set(config, key, value)
     return Settings(spec, _without_auto(config, preferred | automatic), total_steps)
 

@@ -711,6 +711,23 @@ spec:
                     - rule: '!has(self.offloadOptimizer) || !self.offloadOptimizer || !has(self.stage) || self.stage > 0'
                       message: offloadOptimizer needs stage 1 or higher
                       fieldPath: .offloadOptimizer
+                  parallel:
+                    type: object
+                    description: Split a model that is too large for ZeRO alone. pipeline * tensor ranks hold one replica
+                      of it, and the replicas share each batch. For Llama, Mistral, Qwen2, Qwen3 and GPT-2 models.
+                    properties:
+                      pipeline:
+                        type: integer
+                        minimum: 1
+                        maximum: 1024
+                        description: 'Stages, each with a run of layers. Above 1, zero.stage must be 0 or 1, and is 1 if left
+                          out. Default: 1.'
+                      tensor:
+                        type: integer
+                        minimum: 1
+                        maximum: 1024
+                        description: 'Ranks that split each layer''s matrices. It must divide the model''s attention heads
+                          and key-value heads. Default: 1.'
                   activationCheckpointing:
                     type: boolean
                     description: 'Compute each layer''s activations again in the backward pass: far less memory for a third
@@ -820,6 +837,18 @@ spec:
                 - rule: '!has(self.data.targetLength) || (has(self.task) && self.task == ''Seq2Seq'')'
                   message: targetLength is for task Seq2Seq
                   fieldPath: .data.targetLength
+                - rule: '(has(self.parallel) && has(self.parallel.pipeline) ? self.parallel.pipeline : 1) == 1 || !has(self.zero)
+                    || !has(self.zero.stage) || self.zero.stage <= 1'
+                  message: 'a pipeline works with ZeRO stage 0 or 1: lower the stage, or use parallel.tensor instead'
+                  fieldPath: .zero.stage
+                - rule: '((has(self.parallel) && has(self.parallel.pipeline) ? self.parallel.pipeline : 1) * (has(self.parallel)
+                    && has(self.parallel.tensor) ? self.parallel.tensor : 1)) == 1 || !has(self.task) || self.task == ''CausalLM'''
+                  message: 'parallel is for task CausalLM: remove it, and use zero.stage 3 for a large model'
+                  fieldPath: .parallel
+                - rule: '((has(self.parallel) && has(self.parallel.pipeline) ? self.parallel.pipeline : 1) * (has(self.parallel)
+                    && has(self.parallel.tensor) ? self.parallel.tensor : 1)) == 1 || !has(self.lora)'
+                  message: 'parallel does not work with lora: remove it, and use zero.stage 3 for a large model'
+                  fieldPath: .parallel
                 - rule: '!has(self.lossScale) || (has(self.precision) ? self.precision == ''fp16'' : has(self.deepspeed))'
                   message: lossScale is for precision fp16
                   fieldPath: .lossScale
@@ -869,6 +898,12 @@ spec:
                 'fp16'
               message: 'fp16 needs a GPU: use bf16 or fp32 with gpusPerNode 0'
               fieldPath: .trainer.precision
+            - rule: '!has(self.trainer) || (self.nodes * (has(self.processesPerNode) ? self.processesPerNode : self.gpusPerNode
+                > 0 ? self.gpusPerNode : 1)) % ((has(self.trainer.parallel) && has(self.trainer.parallel.pipeline) ? self.trainer.parallel.pipeline
+                : 1) * (has(self.trainer.parallel) && has(self.trainer.parallel.tensor) ? self.trainer.parallel.tensor : 1))
+                == 0'
+              message: nodes times the processes per node must be a multiple of trainer.parallel's pipeline times tensor
+              fieldPath: .nodes
             - rule: '!(has(self.command) && self.command[0] == ''torchrun'' && size((self.command + self.args)) > 1 && (self.command
                 + self.args)[1] == ''--standalone'')'
               message: --standalone would train one model per pod; write [torchrun, SCRIPT], with no flags

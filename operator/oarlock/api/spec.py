@@ -1,11 +1,13 @@
 """`spec`: what the user asks for."""
 
+import math
 from typing import Annotated
 
 from pydantic import Field
 
 from oarlock.api.base import ApiModel, Rule
 from oarlock.api.checkpoint import Checkpoint
+from oarlock.api.parallel import replica_ranks_in_cel
 from oarlock.api.pod import EnvVar, Mount, PodTemplate, Resources
 from oarlock.api.recovery import Recovery
 from oarlock.api.scheduling import Scheduling
@@ -16,6 +18,7 @@ MAX_NODES = 4096
 Words = Annotated[list[Annotated[str, Field(max_length=32768)]], Field(max_length=256)]
 
 _WORDS = "(self.command + self.args)"
+_WORKERS = "(has(self.processesPerNode) ? self.processesPerNode : self.gpusPerNode > 0 ? self.gpusPerNode : 1)"
 
 
 def _launcher_rule(program: str, misuse: str, message: str) -> Rule:
@@ -114,6 +117,11 @@ class TrainingJobSpec(ApiModel):
             "fp16 needs a GPU: use bf16 or fp32 with gpusPerNode 0",
             ".trainer.precision",
         ),
+        Rule(
+            f"!has(self.trainer) || (self.nodes * {_WORKERS}) % {replica_ranks_in_cel('self.trainer')} == 0",
+            "nodes times the processes per node must be a multiple of trainer.parallel's pipeline times tensor",
+            ".nodes",
+        ),
         _launcher_rule(
             "torchrun",
             f"size({_WORDS}) > 1 && {_WORDS}[1] == '--standalone'",
@@ -134,3 +142,9 @@ class TrainingJobSpec(ApiModel):
     @property
     def workers_per_node(self) -> int:
         return self.processes_per_node or self.gpus_per_node or 1
+
+    @property
+    def node_multiple(self) -> int:
+        """Only a multiple of this many nodes holds whole replicas of the model."""
+        replica_ranks = self.trainer.parallel.replica_ranks if self.trainer else 1
+        return replica_ranks // math.gcd(replica_ranks, self.workers_per_node)

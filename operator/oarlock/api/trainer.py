@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from oarlock.api.base import ApiModel, Json, Rule
+from oarlock.api.parallel import TRAINER_RULES as PARALLEL_RULES
+from oarlock.api.parallel import Parallel
 
 Count = Annotated[int, Field(ge=1)]
 CountOrZero = Annotated[int, Field(ge=0)]
@@ -223,6 +225,7 @@ class Trainer(ApiModel):
     optimizer: Optimizer = Field(default_factory=Optimizer)
     schedule: Schedule = Field(default_factory=Schedule)
     zero: Zero = Field(default_factory=Zero)
+    parallel: Parallel = Field(default_factory=Parallel)
     activation_checkpointing: bool = False
     """Compute each layer's activations again in the backward pass: far less memory for a third more work."""
     compile: Compile | None = None
@@ -240,6 +243,7 @@ class Trainer(ApiModel):
             "targetLength is for task Seq2Seq",
             ".data.targetLength",
         ),
+        *PARALLEL_RULES,
         # These two hold back where the DeepSpeed config may give the rest. The trainer checks again.
         Rule(
             "!has(self.lossScale) || (has(self.precision) ? self.precision == 'fp16' : has(self.deepspeed))",

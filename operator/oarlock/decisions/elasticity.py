@@ -14,7 +14,13 @@ UNREPORTED_SAVE_SECONDS = 600
 
 def fewest_nodes(draft: Draft) -> int:
     spec, gang = draft.spec, draft.group.gang
-    return spec.nodes if gang and gang.fixed_size else spec.min_nodes or spec.nodes
+    asked = spec.nodes if gang and gang.fixed_size else spec.min_nodes or spec.nodes
+    return _in_whole_replicas(draft, asked + spec.node_multiple - 1)
+
+
+def _in_whole_replicas(draft: Draft, nodes: int) -> int:
+    """The most of `nodes` that can train together. A part of a split model is of no use."""
+    return nodes - nodes % draft.spec.node_multiple
 
 
 def choose_ranks(draft: Draft, seats: list[Seat], ready: list[Seat]) -> list[Seat]:
@@ -22,7 +28,7 @@ def choose_ranks(draft: Draft, seats: list[Seat], ready: list[Seat]) -> list[Sea
     if len(ready) < fewest_nodes(draft):
         return []
     waited = draft.now - (draft.group.assembling_since or draft.now)
-    return ready if waited >= _patience(draft, seats, ready) else []
+    return ready[: _in_whole_replicas(draft, len(ready))] if waited >= _patience(draft, seats, ready) else []
 
 
 def _patience(draft: Draft, seats: list[Seat], ready: list[Seat]) -> float:
@@ -41,8 +47,8 @@ def reason_to_resize(draft: Draft, ranks: list[Seat], ready_extras: list[Seat]) 
     size, wanted, attempt = len(ranks), draft.spec.nodes, draft.current
     if size > wanted:
         return f"going from {size} to {wanted} nodes"
-    possible = size + len(ready_extras)
-    if possible == size or possible < fewest_nodes(draft):
+    possible = _in_whole_replicas(draft, size + len(ready_extras))
+    if possible <= size or possible < fewest_nodes(draft):
         return None
     asked_for = (wanted != attempt.nodes_wanted and possible == wanted) or size < fewest_nodes(draft)
     cooled = draft.now - COOL_DOWN_SECONDS

@@ -13,6 +13,7 @@ import torch
 
 from oarlock_trainer.checkpoints import files, pulse
 from oarlock_trainer.checkpoints.manifest import Manifest
+from oarlock_trainer.checkpoints.recut import Recut
 from oarlock_trainer.checkpoints.shards import EngineState, Piece, Shard
 from oarlock_trainer.checkpoints.snapshot import Keys, tensors_in
 from oarlock_trainer.errors import CheckpointUnusable
@@ -31,6 +32,7 @@ def rank_files(state: EngineState, rank: int) -> dict[str, Any]:
     # Without ZeRO every rank has all shards, and only one of them saves.
     shards = [_describe(shard, places) for shard in state.shards()] if contents else []
     index = {"model_part": state.model_part, "shapes": state.shapes(), "buffers": state.buffers(), "shards": shards}
+    index |= {"whole_shapes": state.whole_shapes(), "cuts": {name: tuple(cut) for name, cut in state.cuts().items()}}
     return {**contents, _index_name(rank): index}
 
 
@@ -55,12 +57,6 @@ def _describe(shard: Shard, places: dict[tuple[torch.device, int], Keys]) -> Sav
 
 def load(folder: Path, manifest: Manifest, state: EngineState, rank: int, with_optimizer: bool) -> None:
     """Fill this rank's shards from a verified checkpoint."""
-    saved, wanted = manifest.layout, state.layout
-    if (saved.pipeline, saved.tensor) != (wanted.pipeline, wanted.tensor):
-        raise CheckpointUnusable(
-            f"{folder} was saved at {saved} and cannot be split for {wanted}. "
-            "Use its pipeline and tensor sizes, or name that job's final/ folder in trainer.model.nameOrPath."
-        )
     if with_optimizer and manifest.optimizer != state.optimizer_family:
         raise CheckpointUnusable(
             f"{folder} holds the state of {manifest.optimizer}, and this job uses {state.optimizer_family}. "
@@ -78,6 +74,11 @@ class _Reader:
         # Own index first: at an unchanged layout under ZeRO, it is the only one needed.
         ranks = manifest.layout.ranks
         indexes = (self._open(_index_name((rank + distance) % ranks)) for distance in range(ranks))
+        saved, wanted, self._recut = manifest.layout, state.layout, None
+        if (saved.pipeline, saved.tensor) != (wanted.pipeline, wanted.tensor):
+            self._index = self._open(_index_name(0))
+            self._recut = Recut(indexes, saved, state, self._tensor)
+            return
         self._unread = (index for index in indexes if index["model_part"] == state.model_part)
         self._index = next(self._unread)
         self._learn(self._index)
@@ -92,7 +93,7 @@ class _Reader:
                 buffer.copy_(self._index["buffers"][name])
 
     def _check_shapes(self) -> None:
-        saved, wanted = self._index["shapes"], self._state.shapes()
+        saved, wanted = self._index.get("whole_shapes", self._index["shapes"]), self._state.whole_shapes()
         for name in {**wanted, **saved}:
             if saved.get(name) != wanted.get(name):
                 raise CheckpointUnusable(
@@ -105,7 +106,7 @@ class _Reader:
         restored: dict[str, Any] = {}
         for piece in shard.pieces:
             pulse.beat()
-            for saved, source, target in self._sources(piece):
+            for saved, source, target in self._sources(piece, with_optimizer):
                 shard.weights.view(-1)[target].copy_(self._tensor(saved["weights"])[source])
                 if not with_optimizer:
                     continue
@@ -119,9 +120,13 @@ class _Reader:
         if with_optimizer:
             shard.optimizer.state[shard.weights] = restored
 
-    def _sources(self, piece: Piece) -> Iterator[tuple[SavedShard, slice, slice]]:
+    def _sources(self, piece: Piece, with_optimizer: bool) -> Iterator[tuple[SavedShard, slice, slice]]:
         """The saved ranges that make up `piece`, each with the range of its shard that it fills."""
         at, end = piece.start, piece.start + piece.length
+        if self._recut:
+            target_range = slice(piece.offset, piece.offset + piece.length)
+            yield self._recut.shard(piece.parameter, with_optimizer), slice(at, end), target_range
+            return
         while at < end:
             known = self._pieces[piece.parameter]
             found = next(((old, saved) for old, saved in known if old.start <= at < old.start + old.length), None)
@@ -142,7 +147,9 @@ class _Reader:
             for piece in map(Piece._make, saved["pieces"]):
                 self._pieces[piece.parameter].append((piece, saved))
 
-    def _tensor(self, place: Keys) -> torch.Tensor:
+    def _tensor(self, place: Keys | torch.Tensor) -> torch.Tensor:
+        if isinstance(place, torch.Tensor):
+            return place
         content = self._open(place[0])
         for key in place[1:]:
             content = content[key]

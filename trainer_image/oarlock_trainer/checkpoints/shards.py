@@ -19,6 +19,7 @@ from deepspeed.runtime.zero.stage_1_and_2 import DeepSpeedZeroOptimizer
 
 from oarlock_trainer.checkpoints.manifest import Layout
 from oarlock_trainer.errors import InvalidConfig
+from oarlock_trainer.parallel.cut import Cut, cut_of
 
 _WRAPPERS = (
     DeepSpeedZeroOptimizer_Stage3,
@@ -153,6 +154,13 @@ class EngineState:
             for name, parameter in self._engine.module.named_parameters()
             if parameter.requires_grad == trainable
         }
+
+    def whole_shapes(self) -> dict[str, list[int]]:
+        """Those of the model before it was split into stages and tensor slices."""
+        return getattr(self._engine.module, "whole_shapes", None) or self.shapes()
+
+    def cuts(self) -> dict[str, Cut]:
+        return {name: cut for name, parameter in self._engine.module.named_parameters() if (cut := cut_of(parameter))}
 
     def buffers(self) -> dict[str, torch.Tensor]:
         """The model's persistent buffers, such as running statistics."""

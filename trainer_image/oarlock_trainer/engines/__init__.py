@@ -22,6 +22,8 @@ class Engine(Protocol):
 
     deepspeed: Any
     """The DeepSpeedEngine, which checkpoints save and load."""
+    whole_model: Any
+    """For counting parameters: it need not hold their values."""
     share: Share
     """Which samples of a batch this rank takes."""
 

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import deepspeed
@@ -11,23 +11,24 @@ from accelerate import Accelerator, DeepSpeedPlugin, PartialState
 from deepspeed.runtime.base_optimizer import ZeROOptimizer
 from deepspeed.runtime.zero.partition_parameters import ZeroParamStatus
 
+from oarlock.api.base import Json
 from oarlock_trainer import devices, optimization
 from oarlock_trainer.data.batches import IGNORED, MicroBatch, Share, StepBatch
 from oarlock_trainer.engines import StepResult
 from oarlock_trainer.engines.stopwatch import ForwardStopwatch
 from oarlock_trainer.errors import blamed_on
 from oarlock_trainer.group import Group
+from oarlock_trainer.models import Blueprint
 from oarlock_trainer.settings import Settings
 
 _STEP_PER_FORWARD = 3  # A backward pass is twice the work of a forward pass.
 
 
 class ZeroEngine:
-    def __init__(self, settings: Settings, group: Group, build_model: Callable[[], Any]) -> None:
+    def __init__(self, settings: Settings, group: Group, blueprint: Blueprint, with_weights: bool) -> None:
         spec = settings.spec
         self._group, self._stage = group, spec.zero.stage
         self._clip_norm = spec.optimizer.clip_norm
-        self.share = Share(group.rank, group.size, spec.micro_batch_size)
 
         config = copy.deepcopy(settings.deepspeed)
         config.pop("optimizer", None)  # torch's fused optimizers do the same, and need no compiler at pod start.
@@ -38,37 +39,52 @@ class ZeroEngine:
         if self._plain:
             config["gradient_clipping"] = 0.0
 
+        self.deepspeed = self._start(settings, config, blueprint, with_weights)
+        if spec.compile:
+            self.deepspeed.compile(backend=spec.compile.backend)
+        self.deepspeed.train()
+        self._stopwatch = ForwardStopwatch(group.device, self.deepspeed.module, gathers=self._stage == 3)
+
+    def _start(self, settings: Settings, config: Json, blueprint: Blueprint, with_weights: bool) -> Any:
+        """Set `share` and `whole_model`, and return the DeepSpeed engine."""
+        spec, group = settings.spec, self._group
+        self.share = Share(group.rank, group.size, spec.micro_batch_size)
         PartialState(cpu=not devices.is_gpu(group.device))  # Or accelerate sees one process on the CPU.
         accelerator = Accelerator(
             deepspeed_plugin=DeepSpeedPlugin(hf_ds_config=config),
             gradient_accumulation_steps=config["gradient_accumulation_steps"],
         )
         assert accelerator.num_processes == group.size
-        model = build_model()  # Under ZeRO-3 the plugin has transformers split each layer as it is made.
+        # Under ZeRO-3 the plugin has transformers split each layer as it is made.
+        self.whole_model = model = blueprint.build(group.device, str(spec.precision), with_weights)
         with blamed_on("trainer.deepspeed"):
-            self.deepspeed, _ = accelerator.prepare(model, optimization.optimizer(model, settings))
-        if spec.compile:
-            self.deepspeed.compile(backend=spec.compile.backend)
-        self.deepspeed.train()
-        self._stopwatch = ForwardStopwatch(group.device, model, gathers=self._stage == 3)
+            return accelerator.prepare(model, optimization.optimizer(model, settings))[0]
 
     def train_step(self, batch: StepBatch, learning_rate: float, loss_scale: float, timed: bool) -> StepResult:
-        engine = self.deepspeed
-        for parameter_group in engine.optimizer.param_groups:
-            parameter_group["lr"] = learning_rate
-        # DeepSpeed averages the ranks' gradients, and each rank's loss is already a part of the whole.
-        factor = self.share.ranks * self._set_loss_scale(loss_scale)
+        engine, factor = self.deepspeed, self._begin_step(learning_rate, loss_scale)
         self._stopwatch.enabled = timed
         losses = []
         for number, micro_batch in enumerate(batch.micro_batches, 1):
             engine.set_gradient_accumulation_boundary(number == len(batch.micro_batches))
             inputs, labels = micro_batch.to(self._group.device)
             with self._stopwatch:
-                loss = _summed_loss(engine(**inputs, use_cache=False).logits, labels) / batch.loss_tokens
+                loss = self._summed_loss(engine(**inputs, use_cache=False).logits, labels) / batch.loss_tokens
             engine.backward(loss * factor, scale_wrt_gas=False)
             losses.append(loss.detach())
         norm, applied = self._update_plain() if self._plain else self._update(loss_scale)
         return StepResult(torch.stack(losses).sum(), norm, applied)
+
+    def _begin_step(self, learning_rate: float, loss_scale: float) -> float:
+        """Returns what to multiply each loss by."""
+        for parameter_group in self.deepspeed.optimizer.param_groups:
+            parameter_group["lr"] = learning_rate
+        # DeepSpeed averages the ranks' gradients, and each rank's loss is already a part of the whole.
+        return self.share.ranks * self._set_loss_scale(loss_scale)
+
+    def _summed_loss(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.cross_entropy(
+            logits.flatten(0, 1).float(), labels.flatten(), ignore_index=IGNORED, reduction="sum"
+        )
 
     def _set_loss_scale(self, scale: float) -> float:
         """Tell DeepSpeed what to divide gradients by. Returns what is left for us to multiply the loss by."""
@@ -83,6 +99,9 @@ class ZeroEngine:
 
     def _update(self, loss_scale: float) -> tuple[torch.Tensor | float, bool]:
         self.deepspeed.step()
+        return self._outcome(loss_scale)
+
+    def _outcome(self, loss_scale: float) -> tuple[torch.Tensor | float, bool]:
         if not self.deepspeed.was_step_applied():
             return math.nan, False
         norm = self.deepspeed.get_global_grad_norm()
@@ -90,12 +109,15 @@ class ZeroEngine:
 
     def _update_plain(self) -> tuple[float, bool]:
         """For stage 0 in fp32 DeepSpeed neither gives the norm nor skips a step that is not finite."""
-        parameters = [parameter for parameter in self.deepspeed.module.parameters() if parameter.grad is not None]
-        norm = float(torch.nn.utils.clip_grad_norm_(parameters, self._clip_norm or math.inf))
+        norm = self._clip_plain()
         if not math.isfinite(norm):
             self.deepspeed.zero_grad()
         self.deepspeed.step()
         return norm, math.isfinite(norm)
+
+    def _clip_plain(self) -> float:
+        parameters = [parameter for parameter in self.deepspeed.module.parameters() if parameter.grad is not None]
+        return float(torch.nn.utils.clip_grad_norm_(parameters, self._clip_norm or math.inf))
 
     def take_compute_seconds(self) -> float:
         return _STEP_PER_FORWARD * self._stopwatch.take_seconds()
@@ -109,15 +131,17 @@ class ZeroEngine:
             yield logits, labels
         self.deepspeed.train()
 
-    @torch.no_grad()
     def squared_weight_norm(self) -> float:
-        trained = [parameter for parameter in self.deepspeed.module.parameters() if parameter.requires_grad]
+        trained = self._counted_parameters()
         if self._stage == 3:
-            parts = [_own_part(parameter, self._group.rank) for parameter in trained]
+            parts = [_own_part(parameter, self.share.rank) for parameter in trained]
         else:
-            parts = trained[self._group.rank :: self._group.size]
-        norms = [torch.linalg.vector_norm(part, dtype=torch.float32) for part in parts if part.numel()]
+            parts = trained[self.share.rank :: self.share.ranks]
+        norms = [torch.linalg.vector_norm(part.detach(), dtype=torch.float32) for part in parts if part.numel()]
         return float(torch.stack(norms).double().square().sum()) if norms else 0.0
+
+    def _counted_parameters(self) -> list[Any]:
+        return [parameter for parameter in self.deepspeed.module.parameters() if parameter.requires_grad]
 
     def full_state(self) -> dict[str, torch.Tensor]:
         if self._stage == 3:
@@ -131,12 +155,6 @@ class ZeroEngine:
             if (copied := copies[id(tensor)]) is not None:
                 state[name] = copied
         return state
-
-
-def _summed_loss(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    return torch.nn.functional.cross_entropy(
-        logits.flatten(0, 1).float(), labels.flatten(), ignore_index=IGNORED, reduction="sum"
-    )
 
 
 def _own_part(parameter: Any, rank: int) -> torch.Tensor:

@@ -1,0 +1,46 @@
+"""The ranks as a pipeline x data x tensor mesh, and the layers that each stage takes."""
+
+import itertools
+from typing import Any, NamedTuple
+
+from deepspeed.runtime.pipe.topology import PipeModelDataParallelTopology
+
+from oarlock.api.parallel import Parallel
+from oarlock_trainer.errors import InvalidConfig
+
+
+class Mesh(NamedTuple):
+    """Neighbouring ranks form a tensor group, which talks in every layer. Stages talk least, and lie furthest apart."""
+
+    pipeline: int
+    data: int
+    tensor: int
+
+    @classmethod
+    def of(cls, parallel: Parallel, ranks: int) -> "Mesh":
+        if ranks % parallel.replica_ranks:
+            raise InvalidConfig(
+                f"trainer.parallel: pipeline {parallel.pipeline} and tensor {parallel.tensor} need a multiple of "
+                f"{parallel.replica_ranks} ranks, and the job has {ranks}. Change nodes, or one of the two sizes."
+            )
+        return cls(parallel.pipeline, ranks // parallel.replica_ranks, parallel.tensor)
+
+    def topology(self) -> Any:
+        return PipeModelDataParallelTopology(num_pp=self.pipeline, num_dp=self.data, num_mp=self.tensor)
+
+    def __str__(self) -> str:
+        return f"data {self.data}, pipeline {self.pipeline}, tensor {self.tensor}"
+
+
+def balanced_stages(stages: int, layers: int, per_layer: int, before: int, after: int) -> list[range]:
+    """Each stage's layers, at least one, such that the largest stage is as small as it can be.
+
+    `before` and `after` count the parameters that the first and the last stage hold besides their layers.
+    """
+    counts, others = [1] * stages, [0] * stages
+    others[0] += before
+    others[-1] += after
+    for _ in range(layers - stages):
+        # A tie goes to the later stage, which keeps fewer micro-batches' activations.
+        counts[min(reversed(range(stages)), key=lambda stage: counts[stage] * per_layer + others[stage])] += 1
+    return [range(*bounds) for bounds in itertools.pairwise([0, *itertools.accumulate(counts)])]

@@ -1,0 +1,74 @@
+"""Pretrained weights, read one at a time, so that a rank never touches those of other stages."""
+
+import json
+import pickle
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import torch
+
+from oarlock_agent import client
+from oarlock_trainer.errors import InvalidConfig, blamed_on
+from oarlock_trainer.parallel.families import HEAD, Family
+
+
+class StoredWeights:
+    """By their names in `model`, which is the whole model and may be on the meta device."""
+
+    def __init__(self, folder: Path, model: Any, family: Family) -> None:
+        self._readers: dict[str, Callable[[], torch.Tensor]] = {}
+        self._shapes: dict[str, list[int]] = {}
+        self._model, self._ends = model, (f"{family.embedding}.weight", f"{HEAD}.weight")
+        damage = (OSError, RuntimeError, ValueError, KeyError, pickle.UnpicklingError, safetensors.SafetensorError)
+        with blamed_on("trainer.model.nameOrPath", *damage):
+            for path in _files(folder):
+                self._open(path)
+        if model.config.tie_word_embeddings:  # Either name may be the one that was kept.
+            for name, other in (self._ends, self._ends[::-1]):
+                if name in self and other not in self:
+                    self._readers[other], self._shapes[other] = self._readers[name], self._shapes[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._readers
+
+    def read(self, name: str) -> torch.Tensor:
+        return self._readers[name]()
+
+    def unties(self) -> bool:
+        """As in transformers, an output layer whose stored weights differ is untied, whatever the config says."""
+        embedding, head = map(self._readers.get, self._ends)
+        return embedding is not head and not torch.equal(*map(self.read, self._ends))
+
+    def check(self, warn: bool) -> None:
+        wanted = {name: list(parameter.shape) for name, parameter in self._model.named_parameters()}
+        if misfits := sorted(name for name, shape in wanted.items() if self._shapes.get(name, shape) != shape):
+            raise InvalidConfig(f"trainer.model.config does not fit the pretrained weights: {misfits[0]}")
+        if warn and (missing := sorted(name for name in wanted if name not in self)):
+            client.event("WeightsMissing", f"{len(missing)} weights start at random, such as {missing[0]}")
+
+    def _open(self, path: Path) -> None:
+        if path.suffix == ".safetensors":
+            file = safetensors.safe_open(path, "pt")
+            for key in file.keys():  # noqa: SIM118
+                self._add(key, file.get_slice(key).get_shape(), partial(file.get_tensor, key))
+        else:
+            for key, tensor in torch.load(path, "cpu", mmap=True, weights_only=True).items():
+                self._add(key, list(tensor.shape), tensor.detach)
+
+    def _add(self, key: str, shape: list[int], reader: Callable[[], torch.Tensor]) -> None:
+        prefix = f"{self._model.base_model_prefix}."  # A model saved without its output layer lacks it, as GPT-2 does.
+        name = key if key.startswith((prefix, HEAD)) else prefix + key
+        self._readers[name], self._shapes[name] = reader, shape
+
+
+def _files(folder: Path) -> list[Path]:
+    """Those that transformers would load."""
+    for name in ("model.safetensors", "pytorch_model.bin"):
+        if (folder / name).is_file():
+            return [folder / name]
+        if (index := folder / f"{name}.index.json").is_file():
+            return sorted({folder / shard for shard in json.loads(index.read_bytes())["weight_map"].values()})
+    raise InvalidConfig(f"trainer.model.nameOrPath: {folder} has no weights in safetensors or PyTorch format")

@@ -1,0 +1,85 @@
+"""Turn modules into AutoTP's tensor-parallel layers, on a process group of our choice.
+
+DeepSpeed's own switch, `tensor_parallel.autotp_size`, replaces the engine's mesh with one that has no stages. Under a
+pipeline it would take ranks with different layers for copies of each other.
+"""
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import transformers
+from deepspeed.module_inject import layers as autotp
+from deepspeed.module_inject.tp_shard import AutoTPMeta
+from deepspeed.sequence.cross_entropy import vocab_parallel_cross_entropy
+
+from oarlock_trainer.data.batches import IGNORED
+from oarlock_trainer.parallel.cut import Cut
+from oarlock_trainer.parallel.families import Family
+
+_TRAINING = AutoTPMeta(training=True)
+
+
+def split_layer(layer: Any, family: Family, group: Any) -> None:
+    for path, blocks in family.columns.items():
+        layer.set_submodule(path, _by_columns(layer.get_submodule(path), blocks, group))
+    for path in family.rows:
+        layer.set_submodule(path, _by_rows(layer.get_submodule(path), group))
+    for path in family.head_norms:
+        layer.get_submodule(path).weight.register_hook(lambda gradient: _summed(gradient, group))
+    if hasattr(layer, "attn"):  # GPT-2 does not infer the size of its queries from the tensor.
+        layer.attn.split_size //= dist.get_world_size(group)
+
+
+def split_embedding(embedding: Any, group: Any) -> Any:
+    embedding.weight.tensor_cut = Cut(0)
+    return autotp.VocabParallelEmbedding(embedding, group, tp_meta=_TRAINING)
+
+
+def split_head(head: Any, group: Any) -> Any:
+    """Each rank gets the logits of its own part of the vocabulary, unless `gather_output` is set."""
+    head.weight.tensor_cut = Cut(0)
+    return autotp.VocabParallelLinear(head, group, tp_meta=_TRAINING)
+
+
+def summed_loss(head: Any, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """Over the whole vocabulary, from each rank's part of the logits."""
+    loss: torch.Tensor = vocab_parallel_cross_entropy(
+        logits,
+        labels,
+        head.mp_group,
+        vocab_start_index=head.vocab_start_index,
+        vocab_end_index=head.vocab_end_index,
+        global_vocab_size=head.vocab_size,
+        ignore_index=IGNORED,
+        reduction="sum",
+    )
+    return loss
+
+
+def _by_columns(projection: Any, blocks: int, group: Any) -> Any:
+    _mark(projection, dimension=0, blocks=blocks)
+    if projection.bias is not None:
+        projection.bias.tensor_cut = Cut(0, blocks)
+    if blocks == 1:
+        return autotp.LinearLayer(projection, group, tp_meta=_TRAINING)
+    sizes = (len(projection.weight) // blocks,) * blocks
+    return autotp.SubParamLinearLayer(projection, group, shape=(sizes, -1), tp_meta=_TRAINING)
+
+
+def _by_rows(projection: Any, group: Any) -> Any:
+    _mark(projection, dimension=1, blocks=1)
+    return autotp.LinearAllreduce(projection, group, tp_meta=_TRAINING)
+
+
+def _mark(projection: Any, dimension: int, blocks: int) -> None:
+    """AutoTP wants a weight as torch's Linear has it, which is the other way round than GPT-2's."""
+    if transposed := isinstance(projection, transformers.Conv1D):
+        projection.weight.data = projection.weight.data.t().contiguous()
+    projection.weight.tensor_cut = Cut(dimension, blocks, transposed)
+
+
+def _summed(gradient: torch.Tensor, group: Any) -> torch.Tensor:
+    total = gradient.clone(memory_format=torch.contiguous_format)
+    dist.all_reduce(total, group=group)
+    return total
