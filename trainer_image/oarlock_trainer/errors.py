@@ -35,9 +35,10 @@ def one_line(error: BaseException) -> str:
 @contextlib.contextmanager
 def blamed_on(field: str, *kinds: type[Exception]) -> Iterator[None]:
     """Turn a library's refusal of a value into a failure that names the spec field it came from."""
+    kinds = kinds or (ValueError, TypeError, KeyError, AssertionError, NotImplementedError)
     try:
         yield
     except Fatal:
         raise
-    except kinds or (ValueError, TypeError, KeyError, AssertionError, NotImplementedError) as error:
+    except kinds as error:
         raise InvalidConfig(f"{field}: {one_line(error)}") from error

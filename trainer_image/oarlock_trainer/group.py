@@ -23,8 +23,8 @@ class Group:
 
     def __init__(self, gpus_per_node: int) -> None:
         self.device = devices.choose(gpus_per_node)
-        # Otherwise the first start compiles a shared-memory all-reduce, for over a minute.
-        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        # Otherwise every start probes the compiler for seconds, and the first builds an all-reduce for over a minute.
+        deepspeed.ops.__compatible_ops__ = {}
         # DeepSpeed uses old names of two collectives, and under ZeRO-3 torch would say so at every layer.
         warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
         backend = devices.backend(self.device)

@@ -1,6 +1,7 @@
 """The training loop, the same for every engine."""
 
 import dataclasses
+import hashlib
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -90,8 +91,9 @@ class Loop:
         began = time.perf_counter()
         batch = next(batches)
         waiting_seconds = time.perf_counter() - began
-        # Dropout follows from the step, so a checkpoint needs no random state. A tuple of ints hashes alike in every run.
-        devices.seed(self.group.device, hash((self.settings.spec.seed, step, self.engine.share.rank)) % 2**63)
+        # Dropout follows from the step, so a checkpoint needs no random state.
+        key = f"{self.settings.spec.seed} {step} {self.engine.share.rank}"
+        devices.seed(self.group.device, int.from_bytes(hashlib.sha256(key.encode()).digest()[:7]))
         result = self.engine.train_step(batch, rate, self._stability.loss_scale, timed)
         self._stability.record(result.applied, self._scaling)
         window.add(batch, result, time.perf_counter() - began, waiting_seconds)

@@ -155,8 +155,8 @@ class Evaluation(ApiModel):
 
     rules = (
         Rule(
-            "!has(self.tokenRanges) || "
-            "self.tokenRanges.all(k, size(self.tokenRanges[k]) != 2 || self.tokenRanges[k][0] < self.tokenRanges[k][1])",
+            "!has(self.tokenRanges) || self.tokenRanges.all(k, "
+            "size(self.tokenRanges[k]) != 2 || self.tokenRanges[k][0] < self.tokenRanges[k][1])",
             "a token range is [first, last + 1], so its second number must be the larger",
             ".tokenRanges",
         ),

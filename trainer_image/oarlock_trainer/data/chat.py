@@ -1,6 +1,5 @@
 """A chat as its template renders it, and which characters of that the assistant wrote."""
 
-import os
 import re
 from typing import Any
 
@@ -50,8 +49,8 @@ class Renderer:
         # This template renders a turn differently once others follow. See what changes with the turn's content.
         swapped = [{**m, "content": _STAND_IN} if i == turn else m for i, m in enumerate(chat.messages)]
         other, _ = self._apply(chat, swapped)
-        start = len(os.path.commonprefix([text, other]))
-        end = len(text) - len(os.path.commonprefix([text[start:][::-1], other[start:][::-1]]))
+        start = _shared_start(text, other)
+        end = len(text) - _shared_start(text[start:][::-1], other[start:][::-1])
         closing = self._end_of_turn.match(text, end)
         return start, closing.end() if closing else end
 
@@ -65,3 +64,7 @@ class Renderer:
             **options,
         )
         return texts[0], spans[0] if marked else []
+
+
+def _shared_start(one: str, other: str) -> int:
+    return next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
