@@ -1,0 +1,197 @@
+"""The failure table, and the rules of an attempt, through the whole decision."""
+
+import pytest
+
+from oarlock.decisions.backoff import backoff_seconds
+from oarlock.decisions.observation import Ending
+from oarlock_agent.protocol import FATAL_REASONS, Outcome, State, WorkerFailure
+from tests.unit.builders import TRAINER, job
+from tests.unit.simulation import World
+
+EMPTY_DIR_FULL = 'Usage of EmptyDir volume "scratch" exceeds the limit "1Mi".'
+
+
+def training(**spec):
+    return World(job(**{"nodes": 3, **spec})).run_to_step(6)
+
+
+def fail(world, index=1, reason="WorkerCrashed", exit_code=1):
+    world.member(index).stop(Outcome.FAILED, WorkerFailure(reason, "Traceback\nValueError: boom", exit_code=exit_code))
+
+
+def end(*ending):
+    return lambda world: world.end_container(world.member(1), Ending(*ending))
+
+
+def next_attempt(world):
+    attempt = world.status.attempt
+    return world.run(lambda status: status.attempt > attempt or status.has_ended).status
+
+
+def pods(world):
+    return [world.job.pod_name(member) for member in world.status.group.members]
+
+
+TABLE = {
+    # fault: reason, whether it is charged, whether the pod is replaced
+    "crash": (fail, "WorkerCrashed", True, False),
+    "GPU memory": (lambda w: fail(w, reason="GPUOutOfMemory"), "GPUOutOfMemory", True, False),
+    "host memory": (lambda w: fail(w, reason="HostOutOfMemory"), "HostOutOfMemory", True, False),
+    "hang": (lambda w: setattr(w.member(1), "frozen", True), "Hung", True, False),
+    "container out of memory": (end("OOMKilled", "", 137), "HostOutOfMemory", True, True),
+    "agent crash": (end("Error", "", 1), "WorkerCrashed", True, True),
+    "own storage limit": (end("Evicted", EMPTY_DIR_FULL), "StorageLimitExceeded", True, True),
+    "node pressure": (end("Evicted", "The node was low on resource: memory."), "Disrupted", False, True),
+    "node reboot": (end("Unknown", "", 255), "NodeLost", False, True),
+    "eviction": (lambda w: w.delete(w.member(1), disruption="Eviction"), "Disrupted", False, True),
+    "forced deletion": (lambda w: w.delete(w.member(1), force=True), "Disrupted", False, True),
+    "node loss": (lambda w: setattr(w.member(1), "cut_at", w.now), "NodeLost", False, True),
+    "unkillable process": (lambda w: (fail(w), w.member(1).tell(state=State.BROKEN)), "WorkerCrashed", True, True),
+}
+
+
+@pytest.mark.parametrize(("fault", "reason", "charged", "replaced"), TABLE.values(), ids=TABLE)
+def test_each_cause_has_its_cure(fault, reason, charged, replaced):
+    world = training()
+    before = pods(world)
+
+    fault(world)
+
+    status = next_attempt(world)
+    (failure,) = status.recent_failures
+    assert (failure.reason, failure.charged, failure.pod) == (reason, charged, before[1])
+    assert (status.attempt, status.total_restarts) == (2, charged)
+    assert [old != new for old, new in zip(before, pods(world), strict=True)] == [False, replaced, False]
+
+
+NOTICES = {
+    "eviction": lambda world: world.delete(world.member(0)),
+    "new arguments": lambda world: world.edit(args=["--faster"]),
+    "new image": lambda world: world.edit(image="trainer:2"),
+    "fewer nodes": lambda world: world.edit(nodes=2),
+    "more nodes": lambda world: world.edit(nodes=4),
+}
+
+
+@pytest.mark.parametrize("notice", NOTICES.values(), ids=NOTICES)
+def test_a_notice_costs_no_step_and_no_restart(notice):
+    world = training()
+    notice(world)
+
+    assert next_attempt(world).total_restarts == 0
+    assert world.run_to_step(20).trained == list(range(1, 21))
+
+
+def test_limits_and_timeouts_change_without_a_restart():
+    world = training()
+    world.edit(recovery={"maxRestarts": 9, "hangTimeoutSeconds": 7}, activeDeadlineSeconds=999)
+    assert world.run_for(30).status.attempt == 1
+
+
+@pytest.mark.parametrize("reason", FATAL_REASONS)
+def test_a_fatal_reason_fails_at_once(reason):
+    world = training()
+    fail(world, reason=reason)
+    status = next_attempt(world)
+    assert (status.phase, status.attempt, status.total_restarts) == ("Failed", 1, 0)
+    assert status.message.startswith(reason)
+
+
+def test_a_peers_echo_is_no_fatal_exit_code():
+    world = training(recovery={"fatalExitCodes": [1]})
+    fail(world, exit_code=2)
+    assert next_attempt(world).recent_failures[0].reason == "WorkerCrashed"
+
+
+def crash_before_any_save(world, index):
+    world.run(lambda status: status.phase == "Running" and world.member(index).trains)
+    fail(world, index)
+    return next_attempt(world)
+
+
+def test_restarts_run_out_and_back_off_without_a_checkpoint():
+    world, starts = World(job(nodes=3)), []
+    for attempt in range(4):
+        status = crash_before_any_save(world, attempt % 3)
+        starts.append(world.now)
+
+    assert (status.phase, status.attempt, status.total_restarts) == ("Failed", 4, 3)
+    assert starts[2] - starts[1] > starts[1] - starts[0]
+    assert [backoff_seconds(setbacks) for setbacks in (0, 1, 2, 3, 4, 10, 10**6)] == [0, 0, 2, 4, 8, 300, 300]
+
+
+def test_a_newer_checkpoint_gives_the_restarts_back():
+    world = training(recovery={"maxRestarts": 1})
+    for round_ in range(3):
+        fail(world, round_)
+        assert next_attempt(world).restarts == 1
+        assert world.run_for(10).status.restarts == 0
+    assert (world.status.phase, world.status.total_restarts) == ("Running", 3)
+
+
+def test_a_node_that_is_the_cause_twice_running_is_left():
+    world = training()
+    node = world.member(1).view.node
+
+    fail(world)
+    assert next_attempt(world).group.avoid_nodes == []
+    status = crash_before_any_save(world, 1)
+
+    assert (status.group.avoid_nodes, status.total_restarts) == ([node], 2)
+    assert world.member(1).view.node != node
+
+
+def test_a_hang_without_evidence_blames_nobody():
+    world = training()
+    world.member(0).frozen = world.member(2).frozen = True
+    (failure,) = next_attempt(world).recent_failures
+    assert (failure.reason, failure.rank, failure.node) == ("Hung", None, None)
+
+
+@pytest.mark.parametrize(("spec", "attempt"), [({}, 1), ({"trainer": TRAINER}, 2)])
+def test_only_a_job_that_reports_progress_can_time_out(spec, attempt):
+    world = World(job(recovery={"startupTimeoutSeconds": 100, "hangTimeoutSeconds": 10}, **spec))
+    world.train = lambda: None
+    assert world.run_for(150).status.attempt == attempt
+
+
+def test_silence_alone_is_no_loss():
+    world = training()
+    for machine in world.machines.values():
+        machine.cut_at = world.now + 10**6  # the operator cannot reach them, and their nodes are well
+
+    status = world.run_for(3000).status
+
+    assert (status.phase, status.attempt) == ("Running", 1)
+    assert [one.status for one in status.conditions if one.type == "AgentsReachable"] == ["False"]
+
+
+def test_suspended_time_does_not_count_towards_the_deadline():
+    world = training(activeDeadlineSeconds=100)
+    world.edit(suspend=True)
+    world.run(lambda status: status.phase == "Suspended").run_for(500)
+    assert world.machines == {}
+    world.edit(suspend=False)
+    resumed_at = world.now
+
+    status = world.run(lambda status: status.has_ended).status
+
+    assert status.message.startswith("DeadlineExceeded")
+    assert 80 < world.now - resumed_at < 100
+    assert world.saved_step == world.trained[-1]
+
+
+def test_the_job_is_deleted_at_its_time_to_live():
+    world = World(job(ttlSecondsAfterFinished=60), steps=3).run(lambda status: status.has_ended)
+    assert not world.run_for(59).deleted
+    assert world.run_for(1).deleted
+
+
+def test_progress_alone_is_written_every_ten_seconds_and_nothing_when_nothing_changes():
+    world = training()
+    before = world.writes
+    assert world.run_for(100).writes - before == 10
+
+    world.train = lambda: None
+    before = world.run_for(10).writes
+    assert world.run_for(200).writes == before

@@ -1,0 +1,97 @@
+"""The objects that a job becomes."""
+
+import pytest
+
+from oarlock.api.status import Member
+from oarlock.resources.claim import claim
+from oarlock.resources.merge import merge
+from oarlock.resources.pod import pod
+from tests.unit.builders import TRAINER, job
+
+
+def pod_of(**spec):
+    made = pod(job(**spec), Member(index=1, incarnation=3))
+    return made, made["spec"]["containers"][0]
+
+
+@pytest.mark.parametrize(
+    ("base", "overlay", "merged"),
+    [
+        ({"a": 1, "b": 2}, {"b": None, "c": 3}, {"a": 1, "c": 3}),
+        ({"args": ["a"]}, {"args": ["b"]}, {"args": ["b"]}),
+        ({"x": [{"name": "a", "p": 1}]}, {"x": [{"name": "a", "q": 2}]}, {"x": [{"name": "a", "p": 1, "q": 2}]}),
+        ({"x": [{"name": "a"}]}, {"x": [{"name": "b"}]}, {"x": [{"name": "a"}, {"name": "b"}]}),
+        ({"x": [{"name": "a"}]}, {"x": []}, {"x": []}),
+        ({"env": [{"name": "A", "value": "1"}]}, {"env": [{"name": "A", "valueFrom": {}}]}, None),
+        (
+            {"tolerations": [{"key": "a"}]},
+            {"tolerations": [{"key": "b"}]},
+            {"tolerations": [{"key": "a"}, {"key": "b"}]},
+        ),
+    ],
+)
+def test_merging(base, overlay, merged):
+    assert merge(base, overlay) == (merged or overlay)
+
+
+def test_the_job_overrides_the_platform_and_its_template_overrides_both():
+    def variables(*names, value):
+        return [{"name": name, "value": value} for name in names]
+
+    def template(*names, value):
+        return {"spec": {"containers": [{"name": "trainer", "env": variables(*names, value=value)}]}}
+
+    _, main = pod_of(
+        status={"group": {"podDefaults": template("A", "B", "C", value="platform")}},
+        env=variables("B", "C", value="job"),
+        podTemplate=template("C", "OARLOCK_JOB_UID", value="template"),
+    )
+
+    values = {variable["name"]: variable.get("value") for variable in main["env"]}
+    assert [values[name] for name in ("A", "B", "C", "OARLOCK_JOB_UID")] == [
+        "platform",
+        "job",
+        "template",
+        "abcde-12345",
+    ]
+
+
+def test_a_pod_has_the_jobs_labels_but_cannot_pose_as_another_jobs():
+    labels = {"team": "a", "applyset.kubernetes.io/part-of": "x"}
+    made, _ = pod_of(labels=labels, podTemplate={"metadata": {"labels": {"oarlock.dev/job": "other"}}})
+
+    assert made["metadata"]["name"] == "job-1-3-abcde"
+    assert made["spec"]["hostname"] == "job-1"
+    assert (
+        made["metadata"]["labels"].items() >= {"team": "a", "oarlock.dev/job": "job", "oarlock.dev/index": "1"}.items()
+    )
+    assert "applyset.kubernetes.io/part-of" not in made["metadata"]["labels"]
+
+
+@pytest.mark.parametrize(
+    ("spec", "restricted"), [({}, True), ({"image": "mine"}, False), ({"trainer": TRAINER, "image": "mine"}, True)]
+)
+def test_only_a_script_in_its_own_image_may_be_root(spec, restricted):
+    made, _ = pod_of(**spec)
+    assert made["spec"].get("securityContext", {}).get("runAsNonRoot", False) == restricted
+    assert made["spec"]["automountServiceAccountToken"] is False
+
+
+def test_a_claim_that_is_mounted_twice_is_one_volume():
+    made, main = pod_of(
+        checkpoint={"volume": {"existingClaim": "team", "subPath": "runs/a"}},
+        mounts=[{"claimName": "team", "path": "/data", "readOnly": True}],
+    )
+
+    (volume,) = (volume["name"] for volume in made["spec"]["volumes"] if "persistentVolumeClaim" in volume)
+    assert [mount for mount in main["volumeMounts"] if mount["name"] == volume] == [
+        {"name": volume, "mountPath": "/checkpoints", "subPath": "runs/a"},
+        {"name": volume, "mountPath": "/data", "readOnly": True},
+    ]
+
+
+@pytest.mark.parametrize(("volume", "owned"), [({}, False), ({"retention": "Delete"}, True)])
+def test_only_a_claim_to_be_deleted_has_an_owner(volume, owned):
+    made = claim(job(checkpoint={"volume": {"size": "1Gi", **volume}}))
+    assert bool(made["metadata"].get("ownerReferences")) == owned
+    assert made["spec"]["accessModes"] == ["ReadWriteMany"]
