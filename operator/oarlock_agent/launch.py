@@ -9,7 +9,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from oarlock_agent import rundir
+from oarlock_agent import network, rundir
 from oarlock_agent.protocol import Order
 
 _PACKAGE = Path(__file__).absolute().parent
@@ -37,6 +37,9 @@ def prepare_attempt(order: Order, folder: Path, site: Path) -> dict[str, str]:
     """Make the attempt's folder, and return its environment."""
     folder.mkdir(parents=True)
     env = {**_DEFAULTS, **os.environ, **order.env}
+    # Gloo would go by the hostname. With hostNetwork that is the node's, which often resolves to loopback.
+    if interface := network.interface_with(env.get("OARLOCK_POD_IP", "")):
+        env.setdefault("GLOO_SOCKET_IFNAME", interface)
     env[rundir.RUN_DIR_VARIABLE] = str(folder)
     env["OARLOCK_AGENT_PID"] = str(os.getpid())
     env["OARLOCK_WATCHER"] = f"launcher:{os.getpid()}"
