@@ -1242,9 +1242,10 @@ spec:
                     type: string
                   sameSpecSinceAttempt:
                     type: integer
-                  assemblingSince:
+                  startableSince:
                     type: string
                     format: date-time
+                    description: Since when enough pods have been ready.
                   nextAttemptAt:
                     type: string
                     format: date-time

@@ -223,7 +223,8 @@ class Group(StatusModel):
     run_hash: str = ""
     same_spec_since_attempt: int = 0
 
-    assembling_since: Time | None = None
+    startable_since: Time | None = None
+    """Since when enough pods have been ready."""
     next_attempt_at: Time | None = None
     fruitless_attempts: int = 0
     held_at_generation: int | None = None

@@ -31,17 +31,28 @@ async def sweep(kube: Kube, namespace: str, pods: Iterable[Pod]) -> float | None
 
 
 async def tell_kueue(kube: Kube, namespace: str, action: plan.KueueAction) -> None:
+    match action:
+        case plan.EndWorkload(last):
+            await _patch_metadata(kube, namespace, last, annotations={KUEUE_RETRIABLE_ANNOTATION: "false"})
+        case plan.TakePodFromKueue(lost):
+            await _take_from_kueue(kube, namespace, lost)
+        case plan.DeleteWorkload(name, pods):
+            with ignoring(403, 404):
+                await kube.call("DELETE", _workload(namespace, name))
+                return
+            # The chart has moved on from Kueue, or Kueue is gone or too old. A Workload also goes with its last pod.
+            for held in pods:
+                await _take_from_kueue(kube, namespace, held)
+
+
+async def _take_from_kueue(kube: Kube, namespace: str, held: Pod) -> None:
+    others = [name for name in held.finalizers if name != KUEUE_FINALIZER]
+    await _patch_metadata(kube, namespace, held, finalizers=others)
+
+
+async def _patch_metadata(kube: Kube, namespace: str, target: Pod, **change: object) -> None:
     with ignoring(404, 409):
-        if isinstance(action, plan.DeleteWorkload):
-            await kube.call("DELETE", _workload(namespace, action.name))
-            return
-        change: dict[str, object]
-        if isinstance(action, plan.EndWorkload):
-            change = {"annotations": {KUEUE_RETRIABLE_ANNOTATION: "false"}}
-        else:
-            change = {"finalizers": [name for name in action.pod.finalizers if name != KUEUE_FINALIZER]}
-        patch = {"metadata": {"uid": action.pod.uid, **change}}
-        await kube.call("PATCH", path("pods", namespace, action.pod.name), patch)
+        await kube.call("PATCH", path("pods", namespace, target.name), {"metadata": {"uid": target.uid, **change}})
 
 
 async def sync_pod_group(

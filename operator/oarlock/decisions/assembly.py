@@ -26,7 +26,7 @@ def assemble(draft: Draft) -> None:
     if missed := deadlines.missed_deadline(draft):
         return draft.fail("DeadlineExceeded", missed)
     if is_suspended(draft):
-        group.members, group.assembling_since, group.partly_placed_since, group.setback = [], None, None, None
+        group.members, group.startable_since, group.partly_placed_since, group.setback = [], None, None, None
         return None
     if problem := find_problem(draft.spec):
         return draft.fail("InvalidConfig", problem)
@@ -36,10 +36,6 @@ def assemble(draft: Draft) -> None:
         return None
     members.fit_to_spec(draft)
     seats = draft.seats()
-    if not any(seat.node for seat in seats):
-        group.assembling_since = None
-    else:
-        group.assembling_since = group.assembling_since or draft.now
     chosen = elasticity.choose_ranks(draft, seats, [seat for seat in seats if members.is_ready(seat)])
     if not chosen:
         placement.give_back_if_stuck(draft, seats)
@@ -81,6 +77,6 @@ def _start_attempt(draft: Draft, chosen: list[Seat]) -> None:
         master_address=first.address,
         master_port=first.agent_port + 1 + status.attempt % RENDEZVOUS_PORTS,
     )
-    group.assembling_since = group.next_attempt_at = group.partly_placed_since = group.setback = None
+    group.startable_since = group.next_attempt_at = group.partly_placed_since = group.setback = None
     group.placement_retries = 0
     draft.announce("AttemptStarted", f"attempt {status.attempt} started on {len(chosen)} of {draft.spec.nodes} nodes")

@@ -44,6 +44,7 @@ def _advance(draft: Draft) -> None:
     """One pass can cross every stage: a stop that ends with all members idle starts the next attempt at once."""
     group, status = draft.group, draft.status
     members.record_pods(draft)
+    gangs.notice_if_kueue_passes(draft)
     if draft.job.claim_name is not None and status.checkpoint is None:
         status.checkpoint = CheckpointStatus(claim_name=draft.job.claim_name)
     if group.current is not None:

@@ -5,7 +5,7 @@ from oarlock.decisions.draft import Draft, Seat
 UNPLACED_PATIENCE_SECONDS = 15
 """An elastic job waits this long for pods that no node has room for."""
 STARTING_PATIENCE_SECONDS = 120
-"""And this long for pods that have a node."""
+"""And this long for pods that have a node, unless they are stuck."""
 COOL_DOWN_SECONDS = 60
 """A pod must have lasted this long, and the attempt too, before the job stops to take it in."""
 UNREPORTED_SAVE_SECONDS = 600
@@ -25,21 +25,40 @@ def _in_whole_replicas(draft: Draft, nodes: int) -> int:
 
 def choose_ranks(draft: Draft, seats: list[Seat], ready: list[Seat]) -> list[Seat]:
     """Who trains in the next attempt. Nobody, if it is better to wait."""
+    group = draft.group
     if len(ready) < fewest_nodes(draft):
+        group.startable_since = None
         return []
-    waited = draft.now - (draft.group.assembling_since or draft.now)
+    group.startable_since = group.startable_since or draft.now
+    waited = draft.now - group.startable_since
     return ready[: _in_whole_replicas(draft, len(ready))] if waited >= _patience(draft, seats, ready) else []
 
 
 def _patience(draft: Draft, seats: list[Seat], ready: list[Seat]) -> float:
+    """Starting without a pod that is about to be ready would leave it idle until the next checkpoint."""
     if len(ready) >= draft.spec.nodes:
         return 0
-    if sum(seat.node is not None for seat in seats) > len(ready):
+    indexes = {seat.member.index for seat in ready}
+    missing = [seat for seat in seats if seat.member.index not in indexes]
+    overdue = draft.now - max(map(_start_up_seconds, ready)) - STARTING_PATIENCE_SECONDS
+    placed = [seat.pod for seat in missing if seat.pod and seat.pod.node]
+    if any(not pod.waiting and (pod.placed_at or draft.now) > overdue for pod in placed):
         return STARTING_PATIENCE_SECONDS
-    # The job has already settled for this size, and the scheduler still finds no room for more.
-    turned_away = sum(seat.pod is not None and seat.node is None and bool(seat.pod.waiting) for seat in seats)
-    settled = 0 < draft.status.nodes <= len(ready) and len(ready) + turned_away == len(seats)
+    # The job has already settled for this size, and nothing has changed for the better.
+    settled = 0 < draft.status.nodes <= len(ready) and all(_has_had_its_chance(draft, seat) for seat in missing)
     return 0 if settled else UNPLACED_PATIENCE_SECONDS
+
+
+def _start_up_seconds(seat: Seat) -> float:
+    """Mostly the image pull, which tells how long the others may need."""
+    pod = seat.pod
+    return max(0, pod.started_at - pod.placed_at) if pod and pod.started_at and pod.placed_at else 0
+
+
+def _has_had_its_chance(draft: Draft, seat: Seat) -> bool:
+    if seat.pod is None:
+        return draft.seen.refusal is not None or seat.member.create_at is not None
+    return bool(seat.pod.node or seat.pod.waiting)
 
 
 def reason_to_resize(draft: Draft, ranks: list[Seat], ready_extras: list[Seat]) -> str | None:

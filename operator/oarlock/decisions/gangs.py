@@ -41,10 +41,25 @@ def problem(draft: Draft) -> str | None:
     return None
 
 
+def notice_if_kueue_passes(draft: Draft) -> None:
+    """Kueue marks a pod as it is made, or never. A job that it leaves alone resizes like any other."""
+    gang, made = draft.group.gang, [seat.pod for seat in draft.seats() if seat.pod is not None]
+    if gang is None or draft.group.gang_scheduler is not GangScheduler.KUEUE:
+        return
+    if not made or any(pod.held_by_kueue or pod.delete_at or pod.ending for pod in made):
+        return
+    if gang.queue is None:
+        draft.group.gang = None
+    else:
+        advice = "check that Kueue runs with its pod integration, and manages this namespace"
+        message = f"Kueue did not take up the pods, so they bypass queue {gang.queue}: {advice}"
+        draft.announce("NotQueued", message, warning=True, key=gang.name)
+
+
 def reason_to_regroup(draft: Draft) -> tuple[str, str] | None:
     gang = draft.group.gang
     wanted = _wanted(draft, gang.name if gang else "")
-    if wanted == gang:
+    if wanted == gang or (gang is None and _queue(draft) is None):
         return None
     if gang and wanted and gang.queue == wanted.queue:
         return "Resizing", f"going from {gang.fixed_size} to {wanted.fixed_size} nodes, by way of the queue"
@@ -98,10 +113,17 @@ def why_queued(draft: Draft) -> str | None:
     gang = live_gang(draft)
     if old := in_the_way(draft):
         return f"waiting for Kueue to release pod {old[0].name}"
-    if gang is None or not any(seat.pod and seat.pod.queued for seat in draft.seats()):
+    if gang is None:
         return None
-    where = f"queue {gang.queue}" if gang.queue else "the default queue"
-    return f"waiting in {where}: {draft.seen.queue_news or 'not admitted yet'}"
+    scheduler, pods = draft.group.gang_scheduler, [seat.pod for seat in draft.seats() if seat.pod]
+    where = f"in queue {gang.queue}" if gang.queue else f"for {scheduler}"
+    if scheduler is GangScheduler.KUEUE:
+        queued = any(pod.queued for pod in pods)
+        return f"waiting {where}: {draft.seen.queue_news or 'not admitted yet'}" if queued else None
+    if not pods or any(pod.node for pod in pods):
+        return None
+    why = next((pod.waiting for pod in pods if pod.waiting), f"PodGroup {gang.name} is not placed yet")
+    return f"waiting {where}: {why}"
 
 
 def actions(draft: Draft) -> Iterator[Action]:
@@ -118,10 +140,8 @@ def actions(draft: Draft) -> Iterator[Action]:
 
 def abandoned_workloads(pods: Iterable[Pod], live: Gang | None = None) -> list[DeleteWorkload]:
     """Deleting a Workload deletes its pods, so it waits until something else has asked that of them all."""
-    held, in_use = set(), {live and live.name}
+    gangs: dict[str, list[Pod]] = {}
     for pod in pods:
-        if pod.gang is not None and pod.held_by_kueue:
-            held.add(pod.gang)
-            if pod.delete_at is None:
-                in_use.add(pod.gang)
-    return [DeleteWorkload(name) for name in sorted(held - in_use)]
+        if pod.gang is not None and pod.held_by_kueue and pod.gang != (live and live.name):
+            gangs.setdefault(pod.gang, []).append(pod)
+    return [DeleteWorkload(name, tuple(held)) for name, held in gangs.items() if all(pod.delete_at for pod in held)]

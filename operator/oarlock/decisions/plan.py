@@ -61,6 +61,7 @@ class DeleteWorkload:
     """Kueue frees the gang's quota, and lets its pods go."""
 
     name: str
+    pods: tuple[Pod, ...]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,85 @@
+"""A group that holds too little to train gives it back."""
+
+import pytest
+
+from oarlock.decisions.backoff import jittered_seconds
+from tests.unit.builders import job
+from tests.unit.simulation import World
+
+
+def placed(world):
+    return sum(machine.view.node is not None for machine in world.machines.values())
+
+
+def timeouts(world):
+    return [event.message for event in world.events if event.reason == "PlacementTimedOut"]
+
+
+def impatient(seconds=60, **spec):
+    return job(scheduling={"placementTimeoutSeconds": seconds}, **spec)
+
+
+def test_a_partly_placed_group_starts_no_worker_and_gives_its_pods_back_at_no_charge():
+    world = World(impatient(nodes=3), room=2).run_for(60)
+    assert (placed(world), world.status.message) == (2, "waiting for 1 of 3 pods: no node has room")
+
+    world.run_for(5)
+
+    assert timeouts(world) == ["only 2 of 3 pods found room in 60 s, so the idle ones were given back"]
+    assert (placed(world), timeouts(world)[0] in world.status.message, world.trained) == (0, True, [])
+    world.room = 3
+    status = world.run_to_step(1).status
+    assert (status.attempt, status.total_restarts, status.recent_failures) == (1, 0, [])
+
+
+@pytest.mark.parametrize(
+    ("made", "room"),
+    [
+        pytest.param(impatient(), 0, id="it holds nothing"),
+        pytest.param(impatient(0), 1, id="the timeout is off"),
+        pytest.param(impatient(nodes=3, minNodes=2), 2, id="it has its minimum"),
+    ],
+)
+def test_when_nothing_is_given_back(made, room):
+    world = World(made, room=room).run_for(200)
+
+    assert (timeouts(world), world.pods_made) == ([], made.spec.nodes)
+
+
+def test_only_idle_pods_are_given_back():
+    world = World(impatient(), room=3).run_to_step(1)
+    training = set(world.machines)
+
+    world.edit(nodes=4)
+    world.run(lambda _: timeouts(world)).run_for(3)
+
+    assert (set(world.machines), world.status.attempt) == (training, 1)
+
+
+def test_the_back_off_grows_to_a_limit_and_differs_between_jobs():
+    for setbacks, typical in ((1, 8), (2, 16), (3, 32), (100, 300)):
+        waits = {jittered_seconds(setbacks, f"uid-{number}") for number in range(20)}
+        assert len(waits) == 20
+        assert typical / 2 <= min(waits) < typical < max(waits) <= typical * 1.5
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_two_jobs_that_each_hold_half_the_room_both_finish_though_they_time_out_together(seed):
+    worlds = []
+    for name in ("one", "other"):
+        made = impatient(20, nodes=4)
+        made.metadata.uid = f"{name}-{seed}"
+        worlds.append(World(made, steps=5, room=2).run_for(5))
+
+    def held(world):
+        return sum(bool(one.view.node) and not one.view.all_ended for one in world.machines.values())
+
+    for _ in range(300):
+        for world, rival in (worlds, worlds[::-1]):
+            world.room = 4 - held(rival)
+            world.tick()
+        if all(world.status.has_ended for world in worlds):
+            break
+
+    assert [(world.status.phase, world.status.attempt) for world in worlds] == [("Complete", 1)] * 2
+    assert all(map(timeouts, worlds))
