@@ -3,7 +3,7 @@
 import fcntl
 import os
 import re
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -33,6 +33,19 @@ def sandbox(capable_machine, pytestconfig):
 def cluster(sandbox, request):
     """A namespace of the test's own. A test marked `exclusive` has the whole sandbox to itself, and may break it."""
     exclusive = request.node.get_closest_marker("exclusive") is not None
+    with _turn(sandbox, request, exclusive) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def module_cluster(sandbox, request):
+    """The whole sandbox for a module whose tests share a costly set-up. They must not use the plain `cluster`."""
+    with _turn(sandbox, request, exclusive=True) as cluster:
+        yield cluster
+
+
+@contextmanager
+def _turn(sandbox, request, exclusive):
     words = re.sub(r"[^a-z0-9]+", "-", request.node.name.lower().removeprefix("test_"))
     cluster = Cluster(sandbox.state, sandbox.images, f"{words[:40].strip('-')}-{os.urandom(3).hex()}", exclusive)
     with (sandbox.state.run / "tests.lock").open("a") as turn, ExitStack() as cleanup:

@@ -9,13 +9,13 @@ LIGHT_STEPS = 20
 HOLD_AT = 12  # two steps past a checkpoint
 
 
-def manifest(name, **spec):
+def manifest(name, labels=None, **spec):
     """Two CPU nodes, unless told otherwise. None removes a field."""
     spec = {"nodes": 2, "gpusPerNode": 0, **spec}
     return {
         "apiVersion": "oarlock.dev/v1alpha1",
         "kind": "TrainingJob",
-        "metadata": {"name": name},
+        "metadata": {"name": name, "labels": labels or {}},
         "spec": {field: value for field, value in spec.items() if value is not None},
     }
 
@@ -60,6 +60,9 @@ class Job:
     def event_reasons(self):
         return [event["reason"] for event in self.cluster.events(self.name)]
 
+    def scale(self, nodes):
+        self.cluster.kubectl("scale", "tj", self.name, f"--replicas={nodes}")
+
     def patch(self, **spec):
         self.cluster.patch("tj", self.name, {"spec": spec})
 
@@ -94,7 +97,7 @@ class Job:
 class LightJob(Job):
     """Runs light.py. Unless `hold` is false, it stays at step HOLD_AT until `finish`."""
 
-    def __init__(self, cluster, name="light", hold=True, env=(), **spec):
+    def __init__(self, cluster, name="light", hold=True, env=(), labels=None, **spec):
         node = {"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}
         defaults = {
             "command": ["python3", f"{SCRIPTS_DIR}/light.py"],
@@ -102,7 +105,7 @@ class LightJob(Job):
             "checkpoint": {"volume": {"size": "16Mi"}},
             "env": [node, *variables(STEPS=LIGHT_STEPS, HOLD_AT=HOLD_AT if hold else -1), *env],
         }
-        super().__init__(cluster, manifest(name, **defaults | spec))
+        super().__init__(cluster, manifest(name, labels, **defaults | spec))
 
     def steps(self):
         """Every step that was done, repeats included."""
@@ -113,6 +116,9 @@ class LightJob(Job):
         self.wait_until(lambda status: status["checkpoint"]["latestStep"] >= HOLD_AT - 2, "the checkpoint")
         self.cluster.wait_for(lambda: self.steps()[-1] == HOLD_AT, f"{self.name} to reach step {HOLD_AT}")
         return self
+
+    def move_on_to(self, step):
+        light.write(self.volume / "hold-at", str(step))
 
     def inject(self, fault, rank):
         light.write(self.volume / f"fault-{rank}", fault)

@@ -2,6 +2,7 @@
 
 Like real training, its ranks meet at every step, it saves and resumes, and any number of ranks gives the same result.
 It stays at step $HOLD_AT until the file `release` is on the volume, so a test can take all the time that it needs.
+The file `hold-at` names a later step to stay at.
 The file `fault-<rank>` makes that rank fail once, in the way that the file names; $FAULT does so in every attempt.
 """
 
@@ -105,6 +106,8 @@ def main():
     ranks = Ranks()
     step, state = json.loads((root / "saved").read_text()) if (root / "saved").exists() else (0, "")
     while step < steps:
+        if (root / "hold-at").exists():
+            hold_at = int((root / "hold-at").read_text())
         if step == hold_at:
             bad_node = root / f"bad-node-{os.environ.get('NODE')}"
             always = os.environ.get("FAULT", "") if ranks.rank == ranks.size - 1 else ""

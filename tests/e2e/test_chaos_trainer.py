@@ -1,67 +1,18 @@
 """Faults in real DeepSpeed training. Each job must end with the very weights of an undisturbed run."""
 
-import json
-
 import pytest
 
 from tests.e2e import faults
 from tests.e2e.faults import FIRST, LAST, SLOW_FROM
-from tests.e2e.jobs import Job, manifest
+from tests.e2e.training import SAVE_EVERY, STEPS, crawling, logged_steps, training, undisturbed_weights, weights
 
 pytestmark = pytest.mark.slow
-
-STEPS = 150
-SAVE_EVERY = 10
-MODEL = {
-    "model_type": "llama",
-    "hidden_size": 32,
-    "intermediate_size": 44,
-    "num_hidden_layers": 1,
-    "num_attention_heads": 4,
-    "attention_dropout": 0.1,
-}
-_undisturbed = {}
-
-
-def training(cluster, name, stage, **spec):
-    trainer = {
-        "model": {"config": MODEL},
-        "data": {"train": "/usr/share/common-licenses/GPL-3", "sequenceLength": 32},
-        "steps": STEPS,
-        "globalBatchSize": 4,
-        "microBatchSize": 2,
-        "optimizer": {"learningRate": 0.003},
-        "zero": {"stage": stage},
-        "logging": {"everySteps": 1},
-    }
-    checkpoint = {"volume": {"size": "64Mi"}, "everySteps": SAVE_EVERY}
-    return Job(cluster, manifest(name, trainer=trainer, checkpoint=checkpoint, **spec))
-
-
-def weights(job):
-    return (job.volume / "final/model.safetensors").read_bytes()
-
-
-def logged_steps(job):
-    lines = (job.volume / "metrics.jsonl").read_text().split("\n")[:-1]
-    return [line["step"] for line in map(json.loads, lines) if "loss" in line]
-
-
-def crawling(cluster, stage):
-    job = training(cluster, "victim", stage, **faults.sabotaged(cluster))
-    job.wait_for_attempt(1)
-    cluster.wait_for(lambda: logged_steps(job)[-1] >= SLOW_FROM, "the job to be midway")
-    return job
 
 
 def check_outcome(job, stage, reason, restarts):
     """Returns the one failure."""
     status = job.wait_for_phase("Complete", timeout=600)
-    if stage not in _undisturbed:
-        reference = training(job.cluster, "undisturbed", stage)
-        assert reference.wait_for_phase("Complete")["attempt"] == 1
-        _undisturbed[stage] = weights(reference)
-    assert weights(job) == _undisturbed[stage]
+    assert weights(job) == undisturbed_weights(job.cluster, stage)
     (failure,) = status["recentFailures"]
     assert (failure["reason"], failure["charged"], status["totalRestarts"]) == (reason, bool(restarts), restarts)
     return failure
