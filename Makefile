@@ -15,7 +15,7 @@ export PYTHONPATH := $(CURDIR)/operator:$(CURDIR)/trainer_image
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help demo test test-slow lint generate lock up down images push venv venv-trainer
+.PHONY: help demo test test-slow lint generate lock up prometheus down images push venv venv-trainer
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "  make %-10s %s\n", $$1, $$2}'
@@ -36,10 +36,12 @@ lint: venv-trainer ## Check style, types, layers, the chart and the generated fi
 	$(BIN)/lint-imports
 	helm=$$($(SANDBOX) helm-path) && "$$helm" lint --strict charts/oarlock
 	$(BIN)/python -m oarlock.api.generate --check
+	$(BIN)/python -m dashboards --check
 	$(BIN)/python requirements/lock.py --check
 
-generate: venv ## Write the CRD and the reference page from the API's models
+generate: venv ## Write the CRD, the reference page and the dashboards from their sources
 	$(BIN)/python -m oarlock.api.generate
+	$(BIN)/python -m dashboards
 
 lock: venv-trainer ## Bring requirements/ in line with pyproject.toml; UPGRADE=1 also moves to newer versions
 	$(BIN)/python requirements/lock.py --print > .venv/wanted.txt
@@ -48,6 +50,9 @@ lock: venv-trainer ## Bring requirements/ in line with pyproject.toml; UPGRADE=1
 
 up: venv ## Start the local cluster with the operator, or update it after a change (needs root)
 	@$(SANDBOX) up
+
+prometheus: up ## Add a Prometheus that scrapes the operator to the local cluster
+	@$(BIN)/python -m tests.e2e.prometheus
 
 down: ## Stop the local cluster
 	@if [ -x $(BIN)/python ]; then $(SANDBOX) down; fi

@@ -21,6 +21,38 @@ jobDefaults:
 # What admits a job's pods together: none, kueue, volcano or coscheduling. See docs/scheduling.md.
 gangScheduler: none
 
+# See docs/metrics.md and docs/alerts.md.
+monitoring:
+  # Put prometheus.io/ annotations on the operator's pod, unless it has a PodMonitor.
+  scrapeAnnotations: true
+  podMonitor:
+    # Make a PodMonitor. It needs prometheus-operator.
+    enabled: false
+    # What your Prometheus selects monitors by, such as {release: kube-prometheus-stack}.
+    labels: {}
+    # Between scrapes.
+    interval: 15s
+  rules:
+    # Make a PrometheusRule with the alerts. It needs prometheus-operator.
+    enabled: false
+    # What your Prometheus selects rules by.
+    labels: {}
+    # Added to every alert, for routing.
+    alertLabels: {}
+    # Names of alerts to leave out.
+    disabled: []
+    # Where your team can read this project's docs/ folder. Each alert's runbook_url starts with it.
+    docsUrl: ""
+  dashboards:
+    # Make a ConfigMap with the dashboards, for Grafana's sidecar.
+    enabled: false
+    # What the sidecar selects ConfigMaps by.
+    labels: {grafana_dashboard: "1"}
+    # Of the ConfigMap, such as {grafana_folder: Training}.
+    annotations: {}
+    # Where the sidecar looks. The release's namespace if empty.
+    namespace: ""
+
 # One of debug, info, warning and error.
 logLevel: info
 

@@ -14,6 +14,8 @@ KUBERNETES = CACHE / "tools" / f"kubernetes-{KUBERNETES_VERSION}"
 HELM = CACHE / "tools" / "helm-3"
 RUNTIME = CACHE / "tools" / "runtime"
 DEBIAN = CACHE / "tools" / "debian"
+PROMETHEUS = CACHE / "tools" / "prometheus"
+PROMTOOL = CACHE / "tools" / "promtool"
 CNI_PLUGINS = RUNTIME / "lib" / "cni"
 
 CONDA_PACKAGES = {
@@ -21,6 +23,8 @@ CONDA_PACKAGES = {
     HELM: ["kubernetes-helm=3"],
     RUNTIME: ["etcd", "coredns", "runc", "cni-plugins", "buildah>=1.43"],
 }
+# Debian's Prometheus has no Kubernetes discovery, and conda-forge's no promtool.
+OPTIONAL_CONDA_PACKAGES = {PROMETHEUS: ["prometheus>=2.34"]}
 # conda-forge has none of these.
 APT_PACKAGES = ("containerd", "catatonit", "mmdebstrap", "debian-archive-keyring")
 HOST_PROGRAMS = {
@@ -68,13 +72,23 @@ def install_all() -> None:
     for prefix in CONDA_PACKAGES:
         install_from_conda_forge(prefix)
     if shutil.which("apt-get"):
-        _extract_apt_packages()
+        _extract_apt_packages(DEBIAN, *APT_PACKAGES)
     for program in ("containerd", "ctr", "catatonit"):
         find(program)
 
 
+def promtool() -> Path:
+    if shutil.which("promtool") or not shutil.which("apt-get"):
+        return find("promtool")
+    try:
+        _extract_apt_packages(PROMTOOL, "promtool")
+    except SandboxError:  # it has a package of its own only after Debian 12
+        _extract_apt_packages(PROMTOOL, "prometheus")
+    return PROMTOOL / "usr/bin/promtool"
+
+
 def install_from_conda_forge(prefix: Path) -> None:
-    packages = CONDA_PACKAGES[prefix]
+    packages = (CONDA_PACKAGES | OPTIONAL_CONDA_PACKAGES)[prefix]
     receipt = prefix / "requested.txt"
     with locked(CACHE / "tools.lock"):
         if receipt.exists() and receipt.read_text().split() == packages:
@@ -100,18 +114,18 @@ async def _solve_and_install(packages: list[str], prefix: Path) -> None:
     await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False)
 
 
-def _extract_apt_packages() -> None:
+def _extract_apt_packages(target: Path, *packages: str) -> None:
     with locked(CACHE / "tools.lock"):
-        if DEBIAN.exists():
+        if target.exists():
             return
-        with step(f"Fetching {', '.join(APT_PACKAGES)}"), tempfile.TemporaryDirectory(dir=CACHE) as folder:
+        with step(f"Fetching {', '.join(packages)}"), tempfile.TemporaryDirectory(dir=CACHE) as folder:
             scratch = Path(folder)
             (scratch / "lists/partial").mkdir(parents=True)
             # With package lists of its own, apt leaves the machine's alone.
             apt = ["apt-get", "-qq", f"-oDir::State::Lists={scratch}/lists", f"-oDir::Cache={scratch}"]
             apt += ["-oAPT::Sandbox::User=root"]
             run(*apt, "update")
-            run(*apt, "download", *APT_PACKAGES, cwd=scratch)
+            run(*apt, "download", *packages, cwd=scratch)
             for package in scratch.glob("*.deb"):
                 run("dpkg-deb", "--extract", package, scratch / "files")
-            (scratch / "files").rename(DEBIAN)
+            (scratch / "files").rename(target)

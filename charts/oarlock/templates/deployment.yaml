@@ -11,6 +11,9 @@ spec:
   template:
     metadata:
       labels: {{- include "oarlock.labels" . | nindent 8 }}
+      {{- if and .Values.monitoring.scrapeAnnotations (not .Values.monitoring.podMonitor.enabled) }}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8080", prometheus.io/path: /metrics}
+      {{- end }}
     spec:
       serviceAccountName: {{ include "oarlock.fullname" . }}
       enableServiceLinks: false

@@ -1,0 +1,60 @@
+"""Mounted as `sitecustomize`, to make the real trainer lose time in known ways.
+
+Steps are slow until the file `release` is on the volume. Rank $SLOW_RANK computes slowly.
+With $CRASH_AT, the first attempt's saves stall, and its last rank crashes after that step.
+"""
+
+import functools
+import os
+import time
+
+from oarlock_agent import client
+
+STEP_SECONDS = 0.2
+STALL_SECONDS = 2.5
+SLOW_FORWARD_SECONDS = 0.1
+
+_report = client.report
+
+
+def _is_doomed():
+    return "CRASH_AT" in os.environ and client.attempt() == 1
+
+
+@functools.cache
+def _slow_down():
+    import deepspeed
+    import torch
+
+    save = deepspeed.DeepSpeedEngine.save_checkpoint
+
+    def stalling_save(*arguments, **options):
+        time.sleep(STALL_SECONDS)
+        return save(*arguments, **options)
+
+    def dawdle(module, _):
+        if isinstance(module, torch.nn.Embedding):
+            time.sleep(SLOW_FORWARD_SECONDS)
+
+    if _is_doomed():
+        deepspeed.DeepSpeedEngine.save_checkpoint = stalling_save
+    if os.environ["RANK"] == os.environ.get("SLOW_RANK"):
+        torch.nn.modules.module.register_module_forward_pre_hook(dawdle)
+
+
+def _stop_requested(ask=client.stop_requested):
+    """The trainer asks once in every step."""
+    if not (client.checkpoint_dir() / "release").exists():
+        time.sleep(STEP_SECONDS)
+    return ask()
+
+
+def report(step, *arguments, **metrics):
+    _slow_down()
+    _report(step, *arguments, **metrics)
+    is_last_rank = int(os.environ["RANK"]) == int(os.environ["WORLD_SIZE"]) - 1
+    if _is_doomed() and is_last_rank and step >= int(os.environ["CRASH_AT"]):
+        raise ValueError("an injected crash")
+
+
+client.report, client.stop_requested = report, _stop_requested

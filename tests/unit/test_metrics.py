@@ -1,0 +1,144 @@
+"""The operator's /metrics, for a job in the simulated cluster."""
+
+import re
+from types import SimpleNamespace
+
+import pytest
+from prometheus_client import REGISTRY, CollectorRegistry, generate_latest
+
+from oarlock.controller.metrics import catalog, own
+from oarlock.controller.metrics.collector import JobCollector
+from oarlock.controller.metrics.samples import MAX_CUSTOM_METRICS
+from oarlock_agent.protocol import CheckpointNews, ComputeTime, Progress, VolumeUse
+from tests import monitoring
+from tests.sandbox.layout import REPOSITORY
+from tests.unit.builders import job
+from tests.unit.timed_world import TimedWorld
+
+KEY = ("team", "job")
+
+
+class Scraper:
+    def __init__(self, world):
+        self.world = world
+        self.memories = {KEY: SimpleNamespace(job_uid=world.job.metadata.uid, contacts=lambda: world.contacts)}
+        cache = SimpleNamespace(
+            jobs=SimpleNamespace(get=lambda *_: world.job), pods=SimpleNamespace(group=lambda _: world.observe().pods)
+        )
+        self.registry = CollectorRegistry()
+        self.registry.register(JobCollector(cache, self.memories, lambda: world.now))
+
+    def samples(self):
+        return [sample for family in self.registry.collect() for sample in family.samples]
+
+    def value(self, name, /, **labels):
+        return self.registry.get_sample_value(f"oarlock_{name}", {"namespace": "team", "training_job": "job", **labels})
+
+    def tell(self, index, **news):
+        machine = self.world.member(index)
+        machine.tell(**news)
+        self.world.poll(machine.view.name)
+
+
+@pytest.fixture
+def scraper():
+    """Of a job that has crashed once, and whose workers tell all that they can."""
+    world = TimedWorld(job(gpusPerNode=1)).run_to_step(10)
+    world.crash()
+    scraper = Scraper(world.run_to_step(30))
+    world.status.checkpoint.size_bytes = 5
+    metrics = dict.fromkeys([*catalog.REPORTED, "peak_memory_bytes"], 1.0) | {"loss": 2.5, "reward": 0.5}
+    scraper.tell(0, progress=Progress(30, 1000, metrics), volume=VolumeUse(3, 4), checkpoint=CheckpointNews(failures=2))
+    for rank in (0, 1):
+        scraper.tell(rank, compute_times=[ComputeTime(rank, *[1.0 + rank] * 3)])
+    return scraper
+
+
+def test_every_metric_is_exported_and_promtool_finds_no_fault(scraper):
+    own.count_request("GET", "/api/v1/pods", 200)
+    own.LAST_LIST.labels("pods").set(1)
+    own.LAST_WATCH_EVENT.labels("pods").set(1)
+
+    assert {sample.name for sample in scraper.samples()} == {definition.name for definition in catalog.ALL}
+    monitoring.promtool("check", "metrics", input=(generate_latest(scraper.registry) + generate_latest()).decode())
+
+
+def test_values_come_from_the_status_and_the_newest_reports(scraper):
+    slow = scraper.world.member(1).view
+
+    assert [scraper.value("job_phase", phase=phase) for phase in ("Running", "Failed")] == [1, 0]
+    expected = {"step": 30, "loss": 2.5, "gpus": 2, "attempts_total": 2, "checkpoint_failures_total": 2}
+    assert {name: scraper.value(f"job_{name}") for name in expected} == expected
+    assert scraper.value("job_failures_total", reason="WorkerCrashed") == 1
+    assert scraper.value("job_custom", name="reward") == 0.5
+    assert scraper.value("pod_straggler", pod=slow.name, node=slow.node) == 1
+    seconds = [sample.value for sample in scraper.samples() if sample.name == "oarlock_job_time_seconds"]
+    assert sum(seconds) == scraper.world.now - scraper.world.born
+
+
+def test_the_docs_list_every_metric():
+    suffix = {"counter": "_total"}
+    names = {one.name + suffix.get(one.type, "") for one in REGISTRY.collect() if one.name.startswith("oarlock_")}
+    listed = re.findall(r"^\| `(oarlock_\w+)`", (REPOSITORY / "docs/metrics.md").read_text(), re.MULTILINE)
+
+    assert sorted(listed) == sorted([*names, *(definition.name for definition in catalog.ALL)])
+
+
+def test_series_are_bounded_however_often_a_job_fails():
+    world = TimedWorld(job(recovery={"maxRestarts": 100}))
+    counts = []
+    for _ in range(30):
+        world.run_to_step(world.saved_step + 6)
+        counts.append(len(Scraper(world).samples()))
+        world.delete(world.member(1))
+
+    assert max(counts) == max(counts[:15]) < 60
+
+
+def test_a_script_cannot_flood_or_break_a_scrape(scraper):
+    odd = {'a"\nb': 1.0, "": 1.0, "loss": float("nan")} | {f"value_{number}": 1.0 for number in range(500)}
+    scraper.tell(0, progress=Progress(31, None, odd), volume=VolumeUse(10**400, 1))
+
+    assert sum(sample.name == "oarlock_job_custom" for sample in scraper.samples()) == MAX_CUSTOM_METRICS
+    monitoring.promtool("check", "metrics", input=generate_latest(scraper.registry).decode())
+
+
+def test_pod_series_go_when_the_job_ends_and_the_rest_when_it_is_deleted(scraper):
+    scraper.world.steps = 40
+    scraper.world.finish()
+
+    assert (scraper.value("job_step"), scraper.value("job_gpus")) == (40, 0)
+    assert not [sample for sample in scraper.samples() if "pod" in sample.labels]
+    scraper.world.job = None
+    assert not scraper.samples()
+
+
+def test_a_replica_that_makes_no_passes_exports_no_job(scraper):
+    scraper.memories.clear()
+
+    assert not scraper.samples()
+
+
+def test_gpu_seconds_never_go_back(scraper):
+    scraper.world.now += 100
+    early = scraper.value("job_gpu_seconds_total")
+    scraper.world.now -= 100
+
+    assert scraper.value("job_gpu_seconds_total") == early
+
+
+@pytest.mark.parametrize(
+    ("url", "resource"),
+    [
+        ("/api/v1/nodes", "nodes"),
+        ("/api/v1/namespaces/team/pods/job-0:29400/proxy/report", "pods/proxy"),
+        ("/apis/oarlock.dev/v1alpha1/namespaces/team/trainingjobs/job/status", "trainingjobs/status"),
+        ("/apis/coordination.k8s.io/v1/namespaces/team/leases/oarlock", "leases"),
+    ],
+)
+def test_api_calls_are_counted_by_resource_and_never_by_name(url, resource):
+    own.count_request("PUT", url, 418)
+
+    assert REGISTRY.get_sample_value(
+        "oarlock_api_requests_total", {"method": "PUT", "resource": resource, "code": "418"}
+    )
