@@ -16,6 +16,7 @@ from oarlock_trainer.data.text_files import PIECE_CHARACTERS
 from oarlock_trainer.errors import InvalidData, one_line
 
 _DELIMITERS = ",;\t|"
+_NO_DELIMITER = "\x1f"  # With one column, a comma is text.
 _TITLE_LINES = 20
 _LARGEST_JSON_VALUE = 1 << 26
 _SPACE = re.compile(r"\s*")
@@ -95,7 +96,12 @@ class _JsonStream:
             except json.JSONDecodeError as error:
                 rest = self._text[error.pos :]
                 cut_off = error.msg.startswith("Unterminated") or len(rest.rstrip()) < 12
-                if cut_off and len(self._text) < _LARGEST_JSON_VALUE and self._read_more():
+                if cut_off and len(self._text) >= _LARGEST_JSON_VALUE:
+                    raise InvalidData(
+                        f"{where}: the value that starts here is over {_LARGEST_JSON_VALUE >> 20} MiB long, or never "
+                        "ends. Save the rows as JSON Lines or as one array."
+                    ) from None
+                if cut_off and self._read_more():
                     continue
                 raise InvalidData(f"{where}: the row that starts here is not valid JSON: {error.msg}") from None
             except (RecursionError, ValueError) as error:
@@ -149,8 +155,14 @@ def _wrapped_rows(value: Any, text_field: str) -> list[Any] | None:
 def _csv(path: Path, text_field: str) -> Iterator[Record]:
     csv.field_size_limit(sys.maxsize)
     lines = text_files.lines(path)
-    header_line, delimiter, names = _csv_header(path, lines, text_field)
-    reader = csv.reader((line for _, line in lines), delimiter=delimiter, strict=True)
+    header_line, header, delimiter, names = _csv_header(path, lines, text_field)
+    reader = csv.reader(
+        (line for _, line in lines),
+        delimiter=delimiter if len(names) > 1 else _NO_DELIMITER,
+        # A text's first space can matter, so spaces count as padding only where the header has them too.
+        skipinitialspace=f"{delimiter} " in header and header.count(delimiter) == header.count(f"{delimiter} "),
+        strict=True,
+    )
     while True:
         where = f"{path}, line {header_line + reader.line_num + 1}"
         try:
@@ -169,7 +181,7 @@ def _csv(path: Path, text_field: str) -> Iterator[Record]:
         yield Record(where, dict(itertools.zip_longest(names, cells[: len(names)])))
 
 
-def _csv_header(path: Path, lines: Iterator[tuple[int, str]], text_field: str) -> tuple[int, str, list[str]]:
+def _csv_header(path: Path, lines: Iterator[tuple[int, str]], text_field: str) -> tuple[int, str, str, list[str]]:
     """The first line that names known fields, under any delimiter. A title may stand above it."""
     delimiters = "\t" + _DELIMITERS if ".tsv" in path.name.lower() else _DELIMITERS
     first = None
@@ -178,9 +190,9 @@ def _csv_header(path: Path, lines: Iterator[tuple[int, str]], text_field: str) -
         first = first or (number, max(splits.values(), key=len))
         for delimiter, names in splits.items():
             if rows.kind_of(names, text_field):
-                return number, delimiter, names
+                return number, line, delimiter, names
     if first is None:
-        return 0, ",", []
+        return 0, "", ",", []
     raise rows.unknown_kind(f"{path}, line {first[0]}", first[1], text_field)
 
 

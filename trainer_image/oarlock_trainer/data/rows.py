@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from oarlock_trainer.errors import InvalidData
 
-_ROLES = {"human": "user", "gpt": "assistant"}
+_ROLES = ("system", "user", "assistant", "tool", "developer", "function", "ipython", "observation", "environment")
+_ROLE_SYNONYMS = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant"}
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
@@ -123,10 +124,13 @@ def _messages(where: str, name: str, value: Any) -> list[dict[str, Any]]:
         if "role" not in message or not ("content" in message or "tool_calls" in message):
             raise InvalidData(f"{where}: message {number} needs role and content")
         role, content = field_name(message["role"]), message.get("content", "")
+        role = _ROLE_SYNONYMS.get(role, role)
+        if role not in _ROLES:  # A template would pass over it in silence, or it would carry no loss.
+            raise InvalidData(f"{where}: message {number} has the role {_shown(role)}, not one of {', '.join(_ROLES)}")
         if isinstance(content, list) and all(isinstance(part, dict) and "text" in part for part in content):
             content = "".join(_string(where, f"message {number}", part["text"]) for part in content)
         content = _string(where, f"the content of message {number}", content)
-        messages.append({**message, "role": _ROLES.get(role, role), "content": content})
+        messages.append({**message, "role": role, "content": content})
     return messages
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from oarlock_agent import client
 from oarlock_trainer import hub
 from oarlock_trainer.data import readers, rows
 from oarlock_trainer.data.rows import Record, Row
@@ -15,6 +16,8 @@ from oarlock_trainer.errors import InvalidData
 
 _HUB_NAME = re.compile(r"(?P<name>\w[\w.-]*/\w[\w.-]*)(?::(?P<subset>[^@]+))?(?:@(?P<split>\w+))?")
 _FILE_SUFFIX = re.compile(r"\.(txt|jsonl?|ndjson|[ct]sv|parquet|gz)$", re.IGNORECASE)
+# A ConfigMap's `..data` would give every file twice.
+_NOT_DATA = (".", "_SUCCESS", "__MACOSX", "README.md")
 _WHOLE_BYTES = 1 << 20
 _SAMPLE_BYTES = 1 << 16
 
@@ -30,7 +33,12 @@ class Files:
 
     def rows(self, text_field: str) -> Iterator[Row]:
         for path in self.paths:
-            yield from readers.read(path, text_field)
+            empty = True
+            for row in readers.read(path, text_field):
+                empty = False
+                yield row
+            if empty:
+                client.event("EmptyFile", f"{path} has no rows")
 
 
 @dataclass(frozen=True)
@@ -74,12 +82,11 @@ def find(field: str, pattern: str, default_split: str) -> Source:
 
 
 def _files_under(path: Path) -> Iterator[Path]:
-    """Hidden names are passed over: a ConfigMap's `..data` would give every file twice."""
     if path.is_file():
         yield path
     elif path.is_dir() and path.name != "lost+found":
         try:
-            children = [child for child in path.iterdir() if not child.name.startswith((".", "_SUCCESS", "__MACOSX"))]
+            children = [child for child in path.iterdir() if not child.name.startswith(_NOT_DATA)]
         except PermissionError:
             raise InvalidData(f"{path}: the pod's user may not read it") from None
         for child in children:
