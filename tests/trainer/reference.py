@@ -59,3 +59,12 @@ def distance(ours, theirs):
     """The largest difference of any element. NaN if there is one."""
     assert ours.keys() == theirs.keys()
     return torch.stack([(ours[name].float() - theirs[name].float()).abs().max() for name in ours]).max().item()
+
+
+def relative_distance(ours, theirs, origin=None):
+    """The norm of the difference, as a share of the norm of `theirs`, or of its way from `origin`."""
+    ours, theirs, origin = (
+        tensors and torch.cat([tensors[name].detach().float().flatten() for name in sorted(theirs)])
+        for tensors in (ours, theirs, origin)
+    )
+    return ((ours - theirs).norm() / (theirs if origin is None else theirs - origin).norm()).item()

@@ -60,6 +60,9 @@ class Specimens:
     def model(self, name):
         return reference.load(self.folder(name))
 
+    def weights(self, name):
+        return dict(self.model(name).named_parameters())
+
     def job(self, name, data=None, **trainer):
         return harness.job(
             task="Seq2Seq" if name == "t5" else "CausalLM",

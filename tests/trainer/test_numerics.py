@@ -12,7 +12,7 @@ from tests.trainer.specimens import ROWS, final_weights
 
 STEPS = 5
 CLIP = 0.25
-RATES = {"SGD": 0.5, "AdamW": 1e-3}
+RATES = {"SGD": 0.5, "AdamW": 3e-4}
 
 
 class Case(NamedTuple):
@@ -134,18 +134,10 @@ def test_fp32_matches_plain_pytorch(case, specimens, tmp_path, record_property):
 )
 def test_bf16_stays_within_a_few_percent_of_fp32(case, specimens, tmp_path, record_property):
     run = train(case.job(specimens, precision="bf16"), tmp_path, case.ranks, setup=keep_gradients(tmp_path))
-    start = {name: parameter.detach() for name, parameter in specimens.model(case.model).named_parameters()}
     expected = case.expected(specimens.model(case.model))
 
-    def relative(ours, theirs):
-        flat = [torch.cat([tensors[name].float().flatten() for name in theirs]) for tensors in (ours, theirs)]
-        return ((flat[0] - flat[1]).norm() / flat[1].norm()).item()
-
-    def moved(weights):
-        return {name: weights[name] - start[name] for name in start}
-
-    gradients = relative(torch.load(tmp_path / "gradients.pt")[0], expected.gradients[0])
-    updates = relative(moved(final_weights(run)), moved(expected.weights))
+    gradients = reference.relative_distance(torch.load(tmp_path / "gradients.pt")[0], expected.gradients[0])
+    updates = reference.relative_distance(final_weights(run), expected.weights, specimens.weights(case.model))
     record_property("distances", (gradients, updates))
     assert {tensor.dtype for tensor in run.weights().values()} == {torch.bfloat16}
     assert gradients < 0.02
@@ -173,7 +165,7 @@ def test_lora_matches_peft_and_exports_both_forms(case, specimens, tmp_path):
     merged = dict(model.merge_and_unload().named_parameters())
 
     assert list(run.losses.values()) == pytest.approx(expected.losses, abs=1e-5)
-    assert reference.distance(merged, dict(specimens.model(case.model).named_parameters())) > 1e-2
+    assert reference.distance(merged, specimens.weights(case.model)) > 1e-2
     assert reference.distance(final_weights(run), merged) < 1e-5
     adapted = peft.PeftModel.from_pretrained(specimens.model(case.model), tmp_path / "final/adapter")
     assert reference.distance(dict(adapted.merge_and_unload().named_parameters()), merged) < 1e-5

@@ -1,9 +1,12 @@
 """One attempt of a job on one rank: set everything up, train, export."""
 
 import contextlib
+import errno
 import json
 import logging
 import math
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,15 +59,19 @@ def run(job: TrainerInput, root: Path) -> None:
         raise InvalidConfig("checkpoint.keepBest goes by evaluation loss, and needs trainer.data.eval")
     source = group.by_leader(lambda: sources.find("trainer.data.train", spec.data.train, "train"))
 
+    def prepare() -> Materials:
+        with _room_on_volume(job, root):
+            return _materials(spec, source, root)
+
     # Where it can, the volume is checked before anything is written to it, and a finished job ends without work.
-    materials = None if spec.steps else group.by_leader(lambda: _materials(spec, source, root))
+    materials = None if spec.steps else group.by_leader(prepare)
     total_steps = spec.steps or _steps_for_epochs(spec, materials)
     checkpoints = Checkpoints(job, root, _fingerprint(spec, source), total_steps)
     if checkpoints.finished:
         log.info(f"The model in {root / 'final'} has had its {total_steps} steps. Raise steps to train it further.")
         client.report(total_steps, total_steps=total_steps)
     else:
-        materials = materials or group.by_leader(lambda: _materials(spec, source, root))
+        materials = materials or group.by_leader(prepare)
         try:
             _train(job, spec, root, group, checkpoints, materials, total_steps)
         except Diverged:
@@ -72,6 +79,23 @@ def run(job: TrainerInput, root: Path) -> None:
             raise
     checkpoints.close()
     group.leave()
+
+
+@contextlib.contextmanager
+def _room_on_volume(job: TrainerInput, root: Path) -> Iterator[None]:
+    """A download's or a cache's size is known only once it is there. A claim that may grow is asked to double."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        if job.checkpoint.volume.max_size:
+            client.need_volume_bytes(2 * shutil.disk_usage(root).total)
+            raise
+        raise InvalidConfig(
+            "the checkpoint volume is too small for the downloaded model and the tokenised data, which take "
+            "4 bytes a token. Give it more room."
+        ) from None
 
 
 def _materials(spec: Trainer, source: sources.Source, root: Path) -> Materials:

@@ -1,6 +1,7 @@
 """The spec's fields and the user's DeepSpeed config, made into one. Either may give a value, but not two values."""
 
 import copy
+import difflib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -35,6 +36,7 @@ _LOSS_SCALE = {
     "fp16.hysteresis": "lossScale.hysteresis",
 }
 _OFFLOAD = {"offload_optimizer": "zero.offloadOptimizer", "offload_param": "zero.offloadParameters"}
+_DECISIVE = {key.partition(".")[0] for key in _SHARED} | {"fp16", "bf16", "gradient_accumulation_steps"}
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Settings:
 
 def reconciled(spec: Trainer, default_precision: str) -> Trainer:
     """The spec, with what its DeepSpeed config says of its fields."""
+    _check_spelling(spec.deepspeed)
     fields, origins = spec.as_written(), {}
     for key, field, value in _stated(spec, default_precision):
         known = _get(fields, field)
@@ -69,6 +72,14 @@ def reconciled(spec: Trainer, default_precision: str) -> Trainer:
         raise InvalidConfig(f"trainer.deepspeed.{origins.get(field, field)}: {problem['msg']}") from None
     _check(merged)
     return parallel.adjusted(merged)
+
+
+def _check_spelling(config: Json) -> None:
+    """DeepSpeed passes over a top-level key that it does not know."""
+    for key in config.keys() - _DECISIVE:
+        meant = ["bf16"] if key == "bfloat16" else difflib.get_close_matches(key.lower(), _DECISIVE, 1, cutoff=0.85)
+        if meant:
+            raise InvalidConfig(f"trainer.deepspeed.{key} would be ignored. Write {meant[0]}.")
 
 
 def _stated(spec: Trainer, default_precision: str) -> Iterator[tuple[str, str, Any]]:
@@ -173,6 +184,13 @@ def resolve(spec: Trainer, ranks: int, total_steps: int, hidden_size: int, gpu: 
     # DeepSpeed's own buckets take 500 million elements, whatever the model's size.
     bucket = min(max(16 * hidden_size**2, 1 << 20), 200_000_000)
     preferred: Json = {f"{_ZERO}.overlap_comm": gpu, f"{_ZERO}.reduce_bucket_size": bucket}
+    if spec.zero.stage == 3:
+        # About four layers. Left alone, DeepSpeed keeps 1e9 parameters gathered, which is all of a smaller model.
+        gathered = min(max(48 * hidden_size**2, 1 << 20), 1_000_000_000)
+        preferred |= {f"{_ZERO}.stage3_max_{limit}": gathered for limit in ("live_parameters", "reuse_distance")}
+    if "optimizer" in config:  # So that the saved config shows the values in use, where they are the spec's defaults.
+        names = ("lr", "weight_decay", *(["betas"] if spec.optimizer.name == "AdamW" else []))
+        preferred |= {key: automatic[key] for key in (f"optimizer.params.{name}" for name in names)}
     if _get(config, "scheduler.type") in ("WarmupLR", "WarmupDecayLR"):
         preferred["scheduler.params.warmup_max_lr"] = spec.optimizer.learning_rate
     for section, field in _OFFLOAD.items():

@@ -50,10 +50,12 @@ class ZeroEngine:
         spec, group = settings.spec, self._group
         self.share = Share(group.rank, group.size, spec.micro_batch_size)
         PartialState(cpu=not devices.is_gpu(group.device))  # Or accelerate sees one process on the CPU.
-        accelerator = Accelerator(
-            deepspeed_plugin=DeepSpeedPlugin(hf_ds_config=config),
-            gradient_accumulation_steps=config["gradient_accumulation_steps"],
-        )
+        with blamed_on("trainer.deepspeed"):
+            deepspeed.DeepSpeedConfig(config)  # Now, and not once the model has loaded.
+            accelerator = Accelerator(
+                deepspeed_plugin=DeepSpeedPlugin(hf_ds_config=config),
+                gradient_accumulation_steps=config["gradient_accumulation_steps"],
+            )
         assert accelerator.num_processes == group.size
         # Under ZeRO-3 the plugin has transformers split each layer as it is made.
         self.whole_model = model = blueprint.build(group.device, str(spec.precision), with_weights)

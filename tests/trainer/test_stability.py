@@ -1,0 +1,140 @@
+"""Loss scaling, skipped steps, and divergence."""
+
+import math
+
+import pytest
+import torch
+
+from oarlock.api.trainer import LossScale
+from oarlock_trainer.errors import Diverged
+from oarlock_trainer.stability import Stability
+from tests.trainer import reference
+from tests.trainer.harness import before_step, job, stop_after, train
+from tests.trainer.specimens import ROWS, final_weights
+
+slow = pytest.mark.slow
+SGD = {"name": "SGD", "learningRate": 0.5, "clipNorm": 0.25}
+
+
+def allow_fp16():
+    """Only DeepSpeed's check and ours keep it off a CPU, where the same code runs."""
+    from deepspeed.accelerator import get_accelerator
+
+    from oarlock_trainer import devices
+
+    get_accelerator().is_fp16_supported = lambda: True
+    devices.check_precision = lambda *_: None
+
+
+def overflow_in(step, rank):
+    """One element of one gradient, so that under ZeRO only the rank that owns it can see it."""
+
+    def spoil(loop):
+        def hook(gradient):
+            handle.remove()
+            return gradient.flatten().index_fill(0, torch.tensor([0]), math.inf).view_as(gradient)
+
+        handle = loop.engine.deepspeed.module.model.layers[0].self_attn.q_proj.weight.register_hook(hook)
+
+    return before_step(step, spoil, rank)
+
+
+@pytest.mark.parametrize(
+    ("fields", "steps", "scales"),
+    [
+        ({"growthInterval": 2}, "....", [8, 16, 16, 32]),
+        ({"growthInterval": 1, "growthFactor": 3, "max": 50}, "...", [24, 50, 50]),
+        ({"growthInterval": 2, "hysteresis": 1}, ".x..", [8, 4, 4, 8]),
+        ({"hysteresis": 1, "backoffFactor": 0.25, "min": 1.5}, "xxx", [2, 1.5, 1.5]),
+        ({"hysteresis": 3}, "x.xxx", [8, 8, 8, 4, 2]),
+        ({"hysteresis": 2, "growthInterval": 1}, "x.xx", [8, 16, 16, 8]),
+    ],
+)
+def test_the_scale_follows_each_field(fields, steps, scales):
+    stability, scaling, seen = Stability(loss_scale=8), LossScale(initial=8, **fields), []
+    for step in steps:
+        stability.record(step == ".", scaling)
+        seen.append(stability.loss_scale)
+    assert (seen, stability.skipped_steps) == (scales, steps.count("x"))
+
+
+def test_overflows_are_no_divergence_while_the_scale_can_fall():
+    stability, scaling = Stability(loss_scale=2**16), LossScale(hysteresis=1)
+    for step in range(1, 26):
+        stability.record(False, scaling)
+        stability.check(step, is_last=False)
+    stability.record(False, scaling)
+    with pytest.raises(Diverged, match="10 steps up to step 26"):
+        stability.check(26, is_last=False)
+
+
+@pytest.mark.parametrize(
+    ("precision", "zero"),
+    [
+        ("fp16", {"stage": 2}),
+        pytest.param("fp16", {"stage": 3}, marks=[slow, pytest.mark.ci]),
+        pytest.param("fp16", {"stage": 0}, marks=slow),
+        pytest.param("fp16", {"stage": 1, "offloadOptimizer": True}, marks=slow),
+        *(pytest.param(p, {"stage": stage}, marks=slow) for p in ("bf16", "fp32") for stage in range(4)),
+    ],
+    ids=str,
+)
+def test_an_overflow_on_one_rank_skips_the_step_on_all(precision, zero, specimens, tmp_path):
+    scale = {"initial": 1024, "hysteresis": 1, "growthInterval": 2, "growthFactor": 4} if precision == "fp16" else None
+    spec = specimens.job("llama", precision=precision, lossScale=scale, zero=zero, optimizer=SGD, steps=5)
+    run = train(spec, tmp_path, 2, setup=[allow_fp16, overflow_in(2, rank=1)])
+
+    options = {"batch_size": 6, "rates": [0.5] * 5, "optimizer": "SGD", "clip": 0.25}
+    expected = reference.train(specimens.model("llama"), ROWS, skip=[2], **options)
+    bound = {"fp32": 1e-4, "fp16": 0.02, "bf16": 0.1}[precision]
+    assert [line["skipped_steps"] for line in run.metrics] == [0, 1, 1, 1, 1]
+    assert [line["loss_scale"] for line in run.metrics] == ([1024, 512, 512, 2048, 2048] if scale else [1] * 5)
+    # Had they been clipped while still scaled, the norms would be 1024 times larger and the updates that much smaller.
+    norms = [line["gradient_norm"] for line in run.metrics if line["step"] != 2]
+    assert norms == pytest.approx(expected.gradient_norms[:1] + expected.gradient_norms[2:], rel=bound)
+    assert reference.relative_distance(final_weights(run), expected.weights, specimens.weights("llama")) < bound
+
+
+@slow
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_master_weights_add_up_updates_that_16_bits_cannot_hold(precision, specimens, tmp_path):
+    """Weight decay alone moves the embedding of a token that never occurs: by 0.01% a step, below either's spacing."""
+    optimizer = {"name": "SGD", "learningRate": 1e-3, "weightDecay": 0.1}
+    scale = {"initial": 8} if precision == "fp16" else None
+    spec = specimens.job(
+        "llama", precision=precision, lossScale=scale, optimizer=optimizer, steps=100, globalBatchSize=1
+    )
+    run = train(spec, tmp_path, setup=allow_fp16)
+
+    before, after = (w["model.embed_tokens.weight"][128:256] for w in (specimens.weights("llama"), final_weights(run)))
+    assert (after.norm() / before.norm()).item() == pytest.approx(0.9999**100, abs=2e-3)
+
+
+def test_the_scale_finds_its_level_and_survives_a_restart(specimens, tmp_path):
+    scale = {"initial": 2**24, "hysteresis": 1, "backoffFactor": 1 / 64}
+    spec = specimens.job("llama", precision="fp16", lossScale=scale, steps=4)
+    train(spec, tmp_path, setup=[allow_fp16, stop_after(1)])
+    run = train(spec, tmp_path, attempt=2, setup=allow_fp16)
+
+    assert [math.log2(line["loss_scale"]) for line in run.metrics] == [18, 12, 12, 12]
+    assert [line["skipped_steps"] for line in run.metrics] == [1, 2, 2, 2]
+
+
+def test_a_streak_of_bad_steps_fails_the_job_and_keeps_the_last_good_checkpoint(tmp_path):
+    def spoil(loop):
+        loop.engine.deepspeed.module.lm_head.register_forward_hook(lambda _, __, logits: logits * math.nan)
+
+    spec = job({"everySteps": 1, "keepLast": 1}, precision="bf16", steps=50)
+    run = train(spec, tmp_path, 2, check=False, setup=before_step(3, spoil, rank=1))
+
+    assert run.failure.startswith("Diverged: Gradients were not finite in the 10 steps up to step 12")
+    assert [folder.name[:11] for folder in tmp_path.glob("step-*")] == ["step-000002"]
+    assert not (tmp_path / "final").exists()
+
+
+def test_weights_that_overflowed_are_never_saved(tmp_path):
+    optimizer = {"name": "SGD", "learningRate": 1e38, "weightDecay": 1e3}
+    run = train(job({"everySteps": 1}, optimizer=optimizer), tmp_path, check=False)
+
+    assert run.failure.startswith("Diverged: The weights overflowed by step 1")
+    assert not [*tmp_path.glob("step-*"), *tmp_path.glob("final*")]

@@ -1,0 +1,103 @@
+"""TensorBoard, Weights & Biases and the profiler."""
+
+import gzip
+import json
+import struct
+import threading
+
+import pytest
+
+from tests.trainer.harness import before_step, job, stop_after, train
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def offline(tmp_path):
+    folders = {f"WANDB_{kind}_DIR": tmp_path / kind for kind in ("CACHE", "CONFIG")}
+    return {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", **folders}
+
+
+def wandb_records(root, kind):
+    """From the files that `wandb sync` would upload, oldest first."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    records, held = [], b""
+    for path in sorted(root.glob("wandb/offline-run-*/*.wandb")):
+        # LevelDB's log format, after 7 bytes: blocks of 32 KiB, of chunks with a checksum, a length and a type.
+        content, at = path.read_bytes(), 7
+        while at + 7 <= len(content):
+            _, length, chunk_type = struct.unpack_from("<IHB", content, at)
+            held, at = held + content[at + 7 : at + 7 + length], at + 7 + length
+            if chunk_type in (1, 4):  # Whole, or the last part.
+                records.append(Record.FromString(held))
+                held = b""
+            at += -at % 32768 if -at % 32768 < 7 else 0
+    return [getattr(record, kind) for record in records if record.HasField(kind)]
+
+
+@pytest.mark.ci
+def test_a_restarted_job_is_one_run_in_both_trackers(tmp_path, offline):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    root = tmp_path / "volume"
+    spec = job({"everySteps": 2}, steps=5, logging={"trackers": ["tensorboard", "wandb"], "artifacts": True})
+    train(spec, root, env=offline, setup=stop_after(3))
+    next(root.glob("step-000003*/manifest.json")).unlink()  # So step 3 is logged twice.
+    run = train(spec, root, env=offline, attempt=2)
+
+    assert [line["step"] for line in run.metrics] == [1, 2, 3, 3, 4, 5]
+    scalars = EventAccumulator(str(root / "tensorboard")).Reload().Scalars("loss")
+    assert [(scalar.step, scalar.value) for scalar in scalars] == [(s, pytest.approx(v)) for s, v in run.losses.items()]
+
+    starts = wandb_records(root, "run")
+    assert len(starts) >= 2 and len({(start.run_id, start.display_name, start.project) for start in starts}) == 1
+    rows = [
+        {i.key or i.nested_key[0]: json.loads(i.value_json) for i in r.item} for r in wandb_records(root, "history")
+    ]
+    assert [(row["step"], row["loss"]) for row in rows] == [(line["step"], line["loss"]) for line in run.metrics]
+    last = wandb_records(root, "artifact")[-1]
+    assert (last.name, last.type, "step-5" in last.aliases) == ("test-checkpoint", "model", True)
+
+
+def test_trackers_that_fail_or_hang_do_not_stop_the_training(tmp_path):
+    def hang():
+        from oarlock_trainer import trackers
+
+        trackers._wandb = lambda *_: threading.Event().wait()
+        trackers.CLOSING_SECONDS = 1
+
+    (tmp_path / "tensorboard").write_text("a file, where its folder should be")
+    told = before_step(4, lambda loop: loop.progress._trackers._workers["tensorboard"].submit(print).wait())
+    run = train(job(logging={"trackers": ["tensorboard", "wandb"]}), tmp_path, setup=[hang, told])
+
+    assert list(run.losses) == [1, 2, 3, 4] and run.weights()
+    assert [event["message"][:18] for event in run.events if event["reason"] == "TrackerFailed"] == [
+        "tensorboard failed"
+    ]
+
+
+@pytest.mark.ci
+def test_each_rank_writes_its_trace_and_the_job_can_end_there(tmp_path, offline):
+    root, profile = tmp_path / "volume", {"wait": 1, "warmup": 1, "active": 1, "stopAfter": True}
+    run = train(job(steps=50, profile=profile, logging={"trackers": ["wandb"]}), root, 2, env=offline)
+
+    assert list(run.losses) == [1, 2, 3]
+    assert not [*root.glob("step-*"), *root.glob("final")]
+    names = [f"rank-{rank}.1.pt.trace.json.gz" for rank in (0, 1)]
+    for rank, name in enumerate(names):
+        trace = json.loads(gzip.decompress((root / "profiles/attempt-1" / name).read_bytes()))
+        events = trace["traceEvents"]
+        assert trace["distributedInfo"]["rank"] == rank
+        assert {event["name"] for event in events if event["name"].startswith("ProfilerStep")} == {"ProfilerStep#2"}
+        assert any(event["name"] == "aten::mm" and event["args"]["Input Dims"] for event in events)
+        assert any(event["name"] == "[memory]" for event in events)
+        assert any(event.get("cat") == "python_function" and "modeling_llama" in event["name"] for event in events)
+    [artifact] = wandb_records(root, "artifact")
+    assert sorted(entry.path for entry in artifact.manifest.contents) == names
+
+
+def test_a_profile_repeats_and_the_job_goes_on(tmp_path):
+    run = train(job(steps=5, profile={"wait": 0, "warmup": 1, "active": 1, "repeat": 2}), tmp_path)
+    assert len(list(tmp_path.glob("profiles/attempt-1/rank-0.*"))) == 2
+    assert len(run.losses) == 5 and run.weights()
