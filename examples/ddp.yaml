@@ -8,6 +8,7 @@ spec:
   command: [torchrun, /app/train.py] # no flags: Oarlock tells torchrun the rest
   mounts: [{configMapName: ddp-script, path: /app}]
   checkpoint: {volume: {size: 1Gi}}
+  recovery: {preload: [torch, torch._dynamo]} # imported once, so that a restart skips them
 ---
 apiVersion: v1
 kind: ConfigMap

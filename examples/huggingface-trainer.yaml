@@ -8,6 +8,7 @@ spec:
   command: [torchrun, /app/train.py]
   mounts: [{configMapName: hf-trainer-script, path: /app}]
   checkpoint: {volume: {size: 1Gi}}
+  recovery: {preload: [transformers.trainer]} # imported once, so that a restart skips it
 ---
 apiVersion: v1
 kind: ConfigMap

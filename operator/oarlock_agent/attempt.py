@@ -11,7 +11,7 @@ import threading
 import time
 from pathlib import Path
 
-from oarlock_agent import diagnosis, launch, news, processes, rundir
+from oarlock_agent import diagnosis, launch, news, processes, rundir, warm_start
 from oarlock_agent.output import Tail, pump
 from oarlock_agent.progress_pattern import Matcher
 from oarlock_agent.protocol import Order, Outcome, RankStack, Report, State, WorkerFailure
@@ -64,7 +64,7 @@ class Attempt:
         command = [launch.expand(word, env) for word in order.command]
         say(f"attempt {self.number} starts")
         self._launcher = subprocess.Popen(
-            command,
+            warm_start.through_standby(command, env),
             env=env,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

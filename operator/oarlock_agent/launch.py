@@ -9,8 +9,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from oarlock_agent import network, rundir
+from oarlock_agent import network, rundir, warm_start
 from oarlock_agent.protocol import Order
+from oarlock_agent.worker import python_path
 
 _PACKAGE = Path(__file__).absolute().parent
 _WRAPPER = "oarlock_agent.worker"
@@ -33,17 +34,27 @@ def prepare_site(state_dir: Path) -> Path:
     return site
 
 
-def prepare_attempt(order: Order, folder: Path, site: Path) -> dict[str, str]:
-    """Make the attempt's folder, and return its environment."""
-    folder.mkdir(parents=True)
-    env = {**_DEFAULTS, **os.environ, **order.env}
+def pod_environment(site: Path) -> dict[str, str]:
+    """What all attempts and the standby have in common."""
+    env = {**_DEFAULTS, **os.environ}
     # Gloo would go by the hostname. With hostNetwork that is the node's, which often resolves to loopback.
     if interface := network.interface_with(env.get("OARLOCK_POD_IP", "")):
         env.setdefault("GLOO_SOCKET_IFNAME", interface)
+    env["PYTHONPATH"] = python_path(str(site), env)
+    if warm_start.WISHES_VARIABLE in env:
+        env[warm_start.SOCKET_VARIABLE] = str(site / "standby.sock")
+        if json.loads(env[warm_start.WISHES_VARIABLE])["workers"] > 1:
+            env.setdefault("OMP_NUM_THREADS", "1")  # as torchrun would, too late for what has been imported
+    return env
+
+
+def prepare_attempt(order: Order, folder: Path, site: Path) -> dict[str, str]:
+    """Make the attempt's folder, and return its environment."""
+    folder.mkdir(parents=True)
+    env = {**pod_environment(site), **order.env}
     env[rundir.RUN_DIR_VARIABLE] = str(folder)
     env["OARLOCK_AGENT_PID"] = str(os.getpid())
     env["OARLOCK_WATCHER"] = f"launcher:{os.getpid()}"
-    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(site), env.get("PYTHONPATH")]))
     if os.access(site / _WRAPPER, os.X_OK):  # not on a noexec mount
         env["OARLOCK_PYTHON_EXEC"] = env.get("PYTHON_EXEC", "")
         env["PYTHON_EXEC"] = str(site / _WRAPPER)

@@ -11,6 +11,9 @@ from typing import Iterable
 _PR_SET_CHILD_SUBREAPER = 36
 _OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
 
+spared: set[int] = set()
+"""Children that belong to no attempt: the standby, while it lives."""
+
 
 def adopt_orphans() -> None:
     """Process 1 inherits orphans by itself. Under a shared process namespace the agent is not process 1."""
@@ -37,7 +40,7 @@ def is_frozen(pid: int) -> bool:
 
 
 def descendants() -> list[int]:
-    """Parents before their children."""
+    """Parents before their children. A spared process is left out, but not its children."""
     children: dict[int, list[int]] = {}
     for name in os.listdir("/proc"):
         fields = _stat(int(name)) if name.isdigit() else []
@@ -46,7 +49,7 @@ def descendants() -> list[int]:
     found = children.pop(os.getpid(), [])
     for pid in found:
         found.extend(children.pop(pid, []))
-    return found
+    return [pid for pid in found if pid not in spared]
 
 
 def send(pids: Iterable[int], number: signal.Signals) -> None:
@@ -63,6 +66,7 @@ def reap() -> dict[int, int]:
             pid, status = os.waitpid(-1, os.WNOHANG)
             if pid == 0:
                 break
+            spared.discard(pid)
             ended[pid] = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
     return ended
 

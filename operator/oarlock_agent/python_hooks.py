@@ -20,7 +20,7 @@ from types import TracebackType
 DUMP_SIGNAL = signal.SIGURG
 
 
-def _watch(folder: str, role: str) -> None:
+def watch(folder: str, role: str) -> None:
     """Note the moment that this process starts to die: its peers feel that seconds before it has exited."""
     pid = os.getpid()
     rank = os.environ.get("RANK", "0")
@@ -63,7 +63,7 @@ def _install() -> None:
     role, _, watcher = os.environ.get("OARLOCK_WATCHER", "").partition(":")
     with contextlib.suppress(OSError):
         if watcher == str(os.getppid()):
-            _watch(os.environ["OARLOCK_RUN_DIR"], role)
+            watch(os.environ["OARLOCK_RUN_DIR"], role)
         else:
             faulthandler.register(DUMP_SIGNAL, file=2)
     _run_the_images_own(here)

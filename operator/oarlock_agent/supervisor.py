@@ -7,7 +7,7 @@ import select
 import signal
 import time
 
-from oarlock_agent import launch, processes, server
+from oarlock_agent import launch, processes, server, warm_start
 from oarlock_agent.attempt import Attempt
 from oarlock_agent.protocol import EXIT_TERMINATED, Action, Order, Report, State
 from oarlock_agent.settings import Settings, say
@@ -35,6 +35,8 @@ class Supervisor:
         processes.adopt_orphans()
         server.serve(self._board, self._settings.address, self._settings.port)
         say("waiting for the rest of the group")
+        if warm_start.WISHES_VARIABLE in os.environ:
+            processes.spared.update(filter(None, [warm_start.start_standby(launch.pod_environment(self._site))]))
         observed_at = 0.0
         while True:
             signalled = bool(select.select([alarm], [], [], _ORDER_POLL_SECONDS)[0] and os.read(alarm, 4096))
@@ -44,6 +46,7 @@ class Supervisor:
                 observed_at = time.monotonic()
                 exit_code = self._step()
                 if exit_code is not None:
+                    processes.send(processes.spared, signal.SIGKILL)
                     return exit_code
 
     def _listen_for_signals(self) -> int:

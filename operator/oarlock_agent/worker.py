@@ -15,7 +15,7 @@ import threading
 import time
 from pathlib import Path
 
-from oarlock_agent import rundir
+from oarlock_agent import rundir, warm_start
 from oarlock_agent.output import Tail, pump
 
 _TAIL_BYTES = 8192
@@ -30,23 +30,33 @@ def _launchers_python() -> str:
     return sys.executable
 
 
+def python_path(site_dir: str, env: dict[str, str]) -> str:
+    return os.pathsep.join(filter(None, dict.fromkeys([site_dir, *env.get("PYTHONPATH", "").split(os.pathsep)])))
+
+
+def _start(python: str, env: dict[str, str], stderr: int) -> warm_start.WarmProcess | subprocess.Popen[bytes]:
+    warm = warm_start.fork(python, sys.argv[1:], env, stderr)
+    if warm is not None:
+        return warm
+    # torchrun signals the whole process group, so the worker hears these too. This process must outlive it.
+    for number in warm_start.PASSED_ON:
+        signal.signal(number, lambda *_: None)
+    return subprocess.Popen([python, *sys.argv[1:]], env=env, stderr=stderr)
+
+
 def main(site_dir: str) -> int:
     folder = Path(os.environ[rundir.RUN_DIR_VARIABLE])
     rank = int(os.environ.get("RANK", "0"))
     env = dict(os.environ, OARLOCK_WATCHER=f"worker:{os.getpid()}")
     del env["PYTHON_EXEC"]
     # A command such as `PYTHONPATH=/app torchrun ...` has dropped the agent's entry.
-    env["PYTHONPATH"] = os.pathsep.join(filter(None, dict.fromkeys([site_dir, *env.get("PYTHONPATH", "").split(":")])))
-    # torchrun signals the whole process group, so the worker hears these too. This process must outlive it.
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
-        signal.signal(number, lambda *_: None)
-
-    python = env.get("OARLOCK_PYTHON_EXEC") or _launchers_python()
-    child = subprocess.Popen([python, *sys.argv[1:]], env=env, stderr=subprocess.PIPE)
-    assert child.stderr is not None
+    env["PYTHONPATH"] = python_path(site_dir, env)
+    errors, writer = os.pipe()
+    child = _start(env.get("OARLOCK_PYTHON_EXEC") or _launchers_python(), env, writer)
+    os.close(writer)
     rundir.write(folder, rundir.WORKER, rank, {"pid": child.pid})
     tail = Tail(_TAIL_BYTES)
-    copier = threading.Thread(target=pump, args=(child.stderr.fileno(), 2, [tail.add]), daemon=True)
+    copier = threading.Thread(target=pump, args=(errors, 2, [tail.add]), daemon=True)
     copier.start()
 
     code = child.wait()

@@ -10,12 +10,16 @@ import time
 from oarlock_agent import client
 
 _report, _fsync = client.report, os.fsync
-_FAULT = os.environ.get("FAULT") if os.environ.get("RANK") == os.environ.get("FAULT_RANK") else None
 _step = 0
 
 
+# Asked each time, since this module is imported in the standby, before there is a rank or an attempt.
 def _is_late():
-    return _step >= int(os.environ["SLOW_FROM"])
+    return client.attempt() == 1 and _step >= int(os.environ["SLOW_FROM"])
+
+
+def _fault():
+    return os.environ.get("FAULT") if os.environ.get("RANK") == os.environ.get("FAULT_RANK") else None
 
 
 def report(step, *arguments, **metrics):
@@ -24,19 +28,18 @@ def report(step, *arguments, **metrics):
     _report(step, *arguments, **metrics)
     if not _is_late():
         return
-    if _FAULT == "crash":
+    if _fault() == "crash":
         raise ValueError("an injected crash")
-    while _FAULT == "hang":
+    while _fault() == "hang":
         time.sleep(1)
     if "FAULT" not in os.environ:
         time.sleep(1)
 
 
 def fsync(descriptor):
-    if _FAULT == "kill-in-save" and _is_late():
+    if _fault() == "kill-in-save" and _is_late():
         os.kill(os.getpid(), signal.SIGKILL)
     _fsync(descriptor)
 
 
-if client.attempt() == 1:
-    client.report, os.fsync = report, fsync
+client.report, os.fsync = report, fsync

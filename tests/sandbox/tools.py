@@ -16,6 +16,7 @@ RUNTIME = CACHE / "tools" / "runtime"
 DEBIAN = CACHE / "tools" / "debian"
 PROMETHEUS = CACHE / "tools" / "prometheus"
 PROMTOOL = CACHE / "tools" / "promtool"
+OLDEST_PYTHON = CACHE / "tools" / "python-3.8"
 CNI_PLUGINS = RUNTIME / "lib" / "cni"
 
 CONDA_PACKAGES = {
@@ -24,7 +25,7 @@ CONDA_PACKAGES = {
     RUNTIME: ["etcd", "coredns", "runc", "cni-plugins", "buildah>=1.43"],
 }
 # Debian's Prometheus has no Kubernetes discovery, and conda-forge's no promtool.
-OPTIONAL_CONDA_PACKAGES = {PROMETHEUS: ["prometheus>=2.34"]}
+OPTIONAL_CONDA_PACKAGES = {OLDEST_PYTHON: ["python=3.8"], PROMETHEUS: ["prometheus>=2.34"]}
 # conda-forge has none of these.
 APT_PACKAGES = ("containerd", "catatonit", "mmdebstrap", "debian-archive-keyring")
 HOST_PROGRAMS = {

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from oarlock_trainer import environment
 
 _MODULES = (
-    "oarlock_trainer.__main__",
+    "oarlock.api.trainer_input",
     "oarlock_trainer.run",
     # DeepSpeed imports these only as it builds an engine.
     "deepspeed.module_inject.auto_ep_config",

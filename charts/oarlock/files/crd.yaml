@@ -309,6 +309,15 @@ spec:
                     maxLength: 1024
                     description: A Python regular expression that finds progress in an unchanged script's output. It has the
                       named group step, and may have loss and total.
+                  preload:
+                    type: array
+                    maxItems: 64
+                    description: Libraries that a warm standby in each pod imports once, so that a torchrun command restarts
+                      in a moment. The trainer has a standby without this. An empty list turns the standby off.
+                    items:
+                      type: string
+                      pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
+                      maxLength: 256
                 x-kubernetes-validations:
                 - rule: '!has(self.progressPattern) || self.progressPattern.contains(''(?P<step>'')'
                   message: 'progressPattern needs a group named step, as in: step (?P<step>[0-9]+)'

@@ -6,6 +6,8 @@ from pydantic import Field
 
 from oarlock.api.base import ApiModel, Rule
 
+ModuleName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$", max_length=256)]
+
 
 class Recovery(ApiModel):
     """What counts as a failure, and how often to try again."""
@@ -26,6 +28,9 @@ class Recovery(ApiModel):
     progress_pattern: Annotated[str, Field(min_length=1, max_length=1024)] | None = None
     """A Python regular expression that finds progress in an unchanged script's output.
     It has the named group step, and may have loss and total."""
+    preload: Annotated[list[ModuleName], Field(max_length=64)] | None = None
+    """Libraries that a warm standby in each pod imports once, so that a torchrun command restarts in a moment.
+    The trainer has a standby without this. An empty list turns the standby off."""
 
     rules = (
         Rule(

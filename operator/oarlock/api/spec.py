@@ -101,7 +101,8 @@ class TrainingJobSpec(ApiModel):
             ".recovery.progressPattern",
         ),
         Rule(
-            "!has(self.trainer) || !has(self.checkpoint) || self.checkpoint.keepBest == 0 || has(self.trainer.data.eval)",
+            "!has(self.trainer) || !has(self.checkpoint) || self.checkpoint.keepBest == 0 || "
+            "has(self.trainer.data.eval)",
             "keepBest goes by evaluation loss, and so needs trainer.data.eval",
             ".checkpoint.keepBest",
         ),

@@ -8,7 +8,7 @@ from oarlock.api.spec import TrainingJobSpec
 _IN_PODS = {
     **dict.fromkeys(("gpus_per_node", "image", "env", "resources", "mounts", "pod_template"), True),
     "scheduling": {"priority_class_name"},
-    "recovery": {"grace_period_seconds"},
+    "recovery": {"grace_period_seconds", "preload"},
     "checkpoint": {"start_from": {"claim_name", "sub_path"}},
 }
 _IN_ORDERS = {

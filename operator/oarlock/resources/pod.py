@@ -18,6 +18,7 @@ from oarlock.api.status import Member
 from oarlock.resources import gang
 from oarlock.resources.merge import merge
 from oarlock.resources.metadata import owned
+from oarlock.resources.standby import standby_variables
 from oarlock.resources.volumes import AGENT_LIBRARY_DIR, ORDER_FILE, STATE_DIR, volumes_and_mounts
 
 GPU_RESOURCE = "nvidia.com/gpu"
@@ -139,6 +140,7 @@ def _agent_environment(job: TrainingJob, port: int) -> list[Json]:
         "OARLOCK_STATE_DIR": STATE_DIR,
         "OARLOCK_GRACE_SECONDS": job.spec.recovery.grace_period_seconds,
         **({"OARLOCK_CHECKPOINT_DIR": CHECKPOINT_DIR} if job.spec.checkpoint else {}),
+        **standby_variables(job.spec),
     }
     fields = {"OARLOCK_POD_UID": "metadata.uid", "OARLOCK_POD_NAME": "metadata.name", "OARLOCK_POD_IP": "status.podIP"}
     return [

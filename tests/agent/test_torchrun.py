@@ -1,0 +1,105 @@
+"""The agent above a real torchrun, started cold and from the standby."""
+
+import json
+import sys
+
+import pytest
+
+from oarlock_agent.protocol import Action, Outcome
+
+TORCHRUN = ["torchrun", "train.py"]
+ONE_RANK_FAILS = """
+import os, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+dist.barrier()
+if dist.get_rank() == 1:
+    os._exit(42)
+dist.barrier()
+"""
+DESCRIBES_ITSELF = """
+import sys
+warm = "torch" in sys.modules
+import atexit, json, os, torch
+torch.manual_seed(0)
+numbers = torch.randn(300, 300)
+seen = {
+    "sum": (numbers @ numbers).sum().item().hex(),
+    "threads": torch.get_num_threads(),
+    "argv": sys.argv,
+    "name": __name__,
+    "path": sys.path[0] == os.getcwd(),
+    "rank": os.environ["LOCAL_RANK"],
+}
+atexit.register(lambda: open(f"seen-{seen['rank']}", "w").write(json.dumps([warm, seen])))
+"""
+
+
+def describe(agent, attempt=1, command=(*TORCHRUN, "--flag", "a b")):
+    """Whether the last rank started warm, and what it saw."""
+    assert agent.run(DESCRIBES_ITSELF, attempt, list(command)).ended(attempt).outcome is Outcome.FINISHED, agent.log
+    return json.loads((agent.folder / f"app/seen-{agent.workers - 1}").read_text())
+
+
+@pytest.mark.parametrize("preload", [None, ["torch"]], ids=["cold", "warm"])
+def test_the_first_failing_rank_is_named_with_its_own_exit_code(start, preload):
+    failure = start(preload=preload, workers=2).run(ONE_RANK_FAILS, command=TORCHRUN).ended().failure
+    assert (failure.rank, failure.exit_code, failure.secondary) == (1, 42, False)
+
+
+def test_a_warm_start_is_like_a_cold_one(start):
+    (cold, expected), (warm, seen) = (describe(start(preload=preload, workers=2)) for preload in (None, ["torch"]))
+    assert (cold, warm, seen) == (False, True, expected)
+
+
+def test_the_standby_outlives_attempts_and_passes_signals_on(start):
+    agent = start(preload=["torch"], workers=2)
+    script = "import os, time, torch; os.write(1, b'drew %r\\n' % torch.rand(2).tolist()); time.sleep(3600)"
+    for attempt, action in enumerate([Action.KILL, Action.SAVE], start=1):
+        agent.run(script, attempt, TORCHRUN).wait(lambda _, attempt=attempt: agent.log.count("drew ") == 2 * attempt)
+        if action is Action.KILL:
+            agent.order(Action.DUMP, attempt)
+            assert all("train.py" in stack.top for stack in agent.wait(lambda report: report.stacks).stacks)
+        agent.order(action, attempt)
+        assert agent.ended(attempt).outcome is Outcome.STOPPED
+        assert len(agent.descendants()) == 1
+
+    draws = {line for line in agent.log.splitlines() if line.startswith("drew ")}
+    assert len(draws) == 4 and "cold" not in agent.log
+    assert describe(agent, 3, ["torchrun", "-m", "train"])[0]
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+def test_in_doubt_a_start_is_cold(start):
+    agent = start(preload=["torch"])
+
+    assert describe(agent, 1, ["sh", "-c", "cd . && torchrun train.py"])[0]
+    assert not describe(agent, 2, ["sh", "-c", "MKL_NUM_THREADS=1 torchrun train.py"])[0]
+    assert "a cold start: MKL_NUM_THREADS has changed" in agent.log
+    (agent.folder / "app/torch.py").write_text("print('my own torch')")
+    agent.run("import torch", 3, TORCHRUN).ended(3)
+    assert "my own torch" in agent.log
+    (agent.folder / "app/torch.py").unlink()
+    (standby,) = agent.descendants()
+    standby.kill()
+    assert not describe(agent, 4)[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("module", "said"),
+    [
+        pytest.param("import threading; threading.Timer(3600, int).start()", "started a thread", marks=pytest.mark.ci),
+        ("import torch; torch.cuda._initialized = True", "started CUDA"),
+        ("raise OSError('no driver')", "OSError: no driver"),
+        (None, "library is no installed library"),
+    ],
+)
+def test_a_standby_that_is_unsafe_to_fork_gives_way(start, tmp_path, module, said):
+    installed = tmp_path / "lib/python{}.{}/site-packages".format(*sys.version_info)
+    installed.mkdir(parents=True)
+    ((installed if module else tmp_path) / "library.py").write_text(module or "")
+    agent = start(preload=["library"], PYTHONUSERBASE=tmp_path, PYTHONPATH=f"{installed}:{tmp_path}")
+
+    assert not describe(agent)[0]
+    assert said in agent.log
