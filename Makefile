@@ -84,6 +84,7 @@ $(BIN)/pip:
 # A linked .venv is another checkout's, and must go on pointing at that one's code.
 venv: $(BIN)/pip
 	$(call install,requirements/operator.txt,--no-deps -r requirements/operator.txt)
+	$(call install,requirements/cli.txt,--no-deps -r requirements/cli.txt)
 	$(call install,requirements/dev.txt,--no-deps -r requirements/dev.txt)
 	$(if $(shell readlink .venv),,$(call install,pyproject.toml,--no-deps --editable .))
 

@@ -55,7 +55,7 @@ def main() -> None:
     parser.add_argument("--check", action="store_true", help="write nothing, and fail if a lock is stale")
     arguments = parser.parse_args()
     project = tomllib.loads((FOLDER.parent / "pyproject.toml").read_text())["project"]
-    parts = {"operator": project["dependencies"], **project["optional-dependencies"]}
+    parts = {"cli": project["dependencies"], **project["optional-dependencies"]}
     if arguments.print:
         print("\n".join(requirement for part in parts.values() for requirement in part))
         return

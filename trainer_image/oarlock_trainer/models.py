@@ -126,6 +126,14 @@ class Blueprint:
         devices.seed(device, self._spec.seed)
         return self.adapted(model)
 
+    def count_parameters(self) -> tuple[int, int]:
+        """All of them, and the trained ones. No memory is taken."""
+        with torch.device("meta"):
+            model = self.skeleton(torch.float32)
+            model.tie_weights()
+            parameters = list(self.adapted(model).parameters())
+        return sum(p.numel() for p in parameters), sum(p.numel() for p in parameters if p.requires_grad)
+
     def skeleton(self, dtype: torch.dtype) -> Any:
         with no_init_weights(), blamed_on("trainer.model.config"):
             return self._auto_class.from_config(copy.deepcopy(self.config), dtype=dtype, trust_remote_code=False)

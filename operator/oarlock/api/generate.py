@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from oarlock.api import crd, reference
+from oarlock.api import crd, editor_schema, reference
 
 
 def generated_files() -> dict[Path, str]:
@@ -18,6 +18,7 @@ def generated_files() -> dict[Path, str]:
         Path("crds/trainingjobs.yaml"): manifest,
         Path("charts/oarlock/files/crd.yaml"): manifest,
         Path("docs/reference.md"): reference.page(),
+        Path("schemas/trainingjob.json"): editor_schema.text(),
     }
 
 

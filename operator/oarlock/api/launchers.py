@@ -47,14 +47,28 @@ def launcher_problem(command: list[str], nodes: int) -> str | None:
     return None
 
 
-def _torchrun_problem(arguments: list[str]) -> str | None:
-    flags, script = _split_flags(arguments)
+def without_rendezvous_flags(command: list[str]) -> tuple[list[str], list[str]]:
+    """A torchrun command without the flags that Oarlock sets, and their words. A shell line is left as it is."""
+    words = next(_simple_commands(command), [""])
+    start = len(command) - len(words) + 1
+    if words[0] != "torchrun" or command[start:] != words[1:] or PurePosixPath(command[0]).name in _SHELLS:
+        return command, []
+    kept, wrong = _sort_out(words[1:])
+    return [*command[:start], *kept], [word for _, flag_words in wrong for word in flag_words]
+
+
+def _sort_out(torchrun_arguments: list[str]) -> tuple[list[str], list[Flag]]:
+    flags, script = _split_flags(torchrun_arguments)
     wrong = [f for f in flags if _SET_BY_OARLOCK.fullmatch(f[0]) and not _OUR_VARIABLE.search(f[1][-1])]
+    return [*(word for flag in flags if flag not in wrong for word in flag[1]), *script], wrong
+
+
+def _torchrun_problem(arguments: list[str]) -> str | None:
+    kept, wrong = _sort_out(arguments)
     if not wrong:
         return None
-    kept = [word for flag in flags if flag not in wrong for word in flag[1]]
     names = ", ".join(name for name, _ in wrong)
-    return f"torchrun {names} would undo Oarlock's set-up. Write: {_line(['torchrun', *kept, *script])}"
+    return f"torchrun {names} would undo Oarlock's set-up. Write: {_line(['torchrun', *kept])}"
 
 
 def _rank_problem(launcher: str, rank_flag: str, arguments: list[str]) -> str | None:

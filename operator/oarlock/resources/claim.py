@@ -1,7 +1,10 @@
 """The claim `<job>-checkpoints`."""
 
+import json
+
 from oarlock.api.base import Json
 from oarlock.api.job import JOB_LABEL, TrainingJob
+from oarlock.resources import reader
 from oarlock.resources.metadata import MANAGED_BY, owner_reference
 
 
@@ -19,6 +22,7 @@ def claim(job: TrainingJob) -> Json:
             "name": job.claim_name,
             "namespace": job.metadata.namespace,
             "labels": labels,
+            "annotations": {reader.ACCESS_ANNOTATION: json.dumps(reader.access(job))},
             "ownerReferences": owners,
         },
         "spec": {

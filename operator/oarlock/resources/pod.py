@@ -62,7 +62,7 @@ def _ours(job: TrainingJob, member: Member) -> Json:
         **_placement(job),
     }
     if job.spec.trainer is not None or job.spec.image is None:
-        spec = merge(spec, _restricted())
+        spec = merge(spec, restricted())
     annotations = {
         "kubectl.kubernetes.io/default-container": MAIN_CONTAINER,
         "sidecar.istio.io/inject": "false",
@@ -71,7 +71,7 @@ def _ours(job: TrainingJob, member: Member) -> Json:
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"labels": labels, "annotations": annotations}, "spec": spec}
 
 
-def _restricted() -> Json:
+def restricted() -> Json:
     """Only for our own image. Another may need to be root."""
     return {
         "securityContext": {

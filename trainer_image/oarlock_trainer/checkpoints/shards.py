@@ -17,6 +17,7 @@ from deepspeed.runtime.fp16.unfused_optimizer import FP16_UnfusedOptimizer
 from deepspeed.runtime.zero.stage3 import DeepSpeedZeroOptimizer_Stage3
 from deepspeed.runtime.zero.stage_1_and_2 import DeepSpeedZeroOptimizer
 
+from oarlock_trainer.checkpoints import sizes
 from oarlock_trainer.checkpoints.manifest import Layout
 from oarlock_trainer.errors import InvalidConfig
 from oarlock_trainer.parallel.cut import Cut, cut_of
@@ -169,13 +170,11 @@ class EngineState:
     def estimated_bytes(self) -> tuple[int, int]:
         """What this part of the model takes in a checkpoint, over all its ranks, and in the exported model."""
         trained, frozen = (sum(map(math.prod, self.shapes(trainable).values())) for trainable in (True, False))
-        return trained * self._bytes_per_parameter(), (trained + frozen) * (4 if self.precision == "fp32" else 2)
+        return trained * self._bytes_per_parameter(), (trained + frozen) * sizes.weight_bytes(self.precision)
 
     def _bytes_per_parameter(self) -> int:
         moments = 2 if self.optimizer_family != "SGD" else int(bool(self._optimizer.defaults["momentum"]))
-        # ZeRO 3 saves no model weights beside the masters, and plain fp32 has no masters beside the model's.
-        only_one_copy = self.layout.zero_stage == 3 or self._wrapper is self._optimizer
-        return 4 + 4 * moments + (0 if only_one_copy else 4 if self.precision == "fp32" else 2)
+        return sizes.saved_bytes_per_parameter(self.precision, self.layout.zero_stage, moments)
 
     def deepspeed_files(self) -> dict[str, Any]:
         """What DeepSpeed would write on this rank, by file name. The tensors are the live ones. Collective."""

@@ -1,0 +1,266 @@
+"""The commands and their options. Each hands over to a module of its own, imported only then."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer._completion_shared import Shells, get_completion_script
+
+from oarlock.cli import options
+from oarlock.cli.cluster.kubectl import Kubectl
+from oarlock.cli.options import Format, ManifestFormat
+from oarlock.cli.terminal import EXIT_FAILED, UserError, remark
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib import metadata
+
+        print(f"oarlock {metadata.version('oarlock')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before(
+    ctx: typer.Context,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Run, check and follow TrainingJobs, with or without a cluster."""
+    # As with kubectl, these may stand before the command or after it.
+    given = {"namespace": namespace, "context": context, "kubeconfig": kubeconfig}
+    ctx.default_map = {str(ctx.invoked_subcommand): given}
+
+
+@app.command()
+def run(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A YAML or JSON file, a folder of them, or -.")],
+    folder: Annotated[Path, typer.Option("--dir", help="Stands in for the checkpoint volume.")] = Path("checkpoints"),
+    mount: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=FOLDER", help="A folder for a claim, or for a mount's /path.")
+    ] = None,
+    nodes: Annotated[int | None, typer.Option(help="Instead of spec.nodes.")] = None,
+    gpus_per_node: Annotated[int | None, typer.Option(help="Instead of spec.gpusPerNode.")] = None,
+    processes_per_node: Annotated[int | None, typer.Option(help="Instead of spec.processesPerNode.")] = None,
+    job: Annotated[str | None, typer.Option(help="The job's name, if the file holds several.")] = None,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Leave out the workers' own output.")] = False,
+    output: options.Output = Format.TEXT,
+) -> None:
+    """Run a job on this machine. Ctrl-C saves; running again resumes."""
+    if sys.platform != "linux":
+        raise UserError("oarlock run needs Linux, as the agent does; use WSL or a container")
+    from oarlock.cli.local import run
+
+    given = {"nodes": nodes, "gpusPerNode": gpus_per_node, "processesPerNode": processes_per_node}
+    overrides = {field: value for field, value in given.items() if value is not None}
+    raise typer.Exit(run.run(file, run.Options(folder, job, overrides, mount or [], quiet, output is Format.JSON)))
+
+
+@app.command()
+def check(
+    files: options.Files,
+    estimate: Annotated[bool, typer.Option(help="Also estimate memory and checkpoint size.")] = True,
+    parameters: Annotated[
+        int | None, typer.Option(parser=options.parameter_count, metavar="COUNT", help="The model's size, as in 7.5B.")
+    ] = None,
+    gpu_memory: Annotated[
+        int, typer.Option(parser=options.memory_bytes, metavar="SIZE", help="Of one GPU, for the advice.")
+    ] = "80GB",  # type: ignore[assignment]
+    output: options.Output = Format.TEXT,
+) -> None:
+    """Validate job files without a cluster, and estimate memory and storage."""
+    from oarlock.cli import check
+
+    if not check.check(files, check.Options(estimate, parameters, gpu_memory), output is Format.JSON):
+        raise typer.Exit(EXIT_FAILED)
+
+
+@app.command()
+def watch(
+    name: options.Name,
+    timeout: options.Timeout = None,
+    output: options.Output = Format.TEXT,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
+) -> None:
+    """Follow a job to its end, and exit with its outcome."""
+    from oarlock.cli.cluster import watch
+
+    raise typer.Exit(watch.watch(Kubectl(namespace, context, kubeconfig), name, timeout, output is Format.JSON))
+
+
+@app.command()
+def logs(
+    name: options.Name,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the job ends.")] = False,
+    failed: Annotated[bool, typer.Option("--failed", "--previous", "-p", help="The last attempt that failed.")] = False,
+    attempt: Annotated[int | None, typer.Option(min=1, help="Only this attempt.")] = None,
+    node: Annotated[int | None, typer.Option(min=0, help="Only the node with this index.")] = None,
+    tail: Annotated[int | None, typer.Option(min=0, help="Only this many last lines of each node.")] = None,
+    timestamps: Annotated[bool, typer.Option("--timestamps", help="Show when each line was written.")] = False,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
+    claim: options.Claim = None,
+    sub_path: options.SubPath = None,
+    image: options.Image = None,
+) -> None:
+    """Print all nodes' output as one stream, or that of a failed attempt."""
+    if follow + failed + (attempt is not None) > 1:
+        raise typer.BadParameter("give only one of --follow, --failed and --attempt")
+    from oarlock.cli.cluster import logs, volume
+
+    chosen = logs.Options(attempt, failed, node, tail, timestamps, volume.Whereabouts(claim, sub_path, image))
+    (logs.follow if follow else logs.show)(Kubectl(namespace, context, kubeconfig), name, chosen)
+
+
+@app.command()
+def suspend(
+    name: options.Name,
+    wait: Annotated[bool, typer.Option(help="Return once it has saved and its pods are gone.")] = True,
+    timeout: options.Timeout = None,
+    output: options.Output = Format.TEXT,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
+) -> None:
+    """Save a job and free its pods."""
+    from oarlock.cli.cluster import watch
+
+    watch.suspend(Kubectl(namespace, context, kubeconfig), name, wait, timeout, output is Format.JSON)
+
+
+@app.command()
+def resume(
+    name: options.Name,
+    output: options.Output = Format.TEXT,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
+) -> None:
+    """Let a suspended job go on."""
+    from oarlock.cli.cluster import watch
+
+    watch.resume(Kubectl(namespace, context, kubeconfig), name, output is Format.JSON)
+
+
+@app.command()
+def checkpoints(
+    name: options.OptionalName = None,
+    folder: Annotated[Path | None, typer.Option("--dir", help="List the folder of a local run instead.")] = None,
+    output: options.Output = Format.TEXT,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
+    claim: options.Claim = None,
+    sub_path: options.SubPath = None,
+    image: options.Image = None,
+) -> None:
+    """List a job's checkpoints, also after it is deleted."""
+    if (not name) == (folder is None):
+        raise typer.BadParameter("give either a job's name or --dir")
+    from oarlock.cli.cluster import checkpoints, volume
+
+    if folder is not None:
+        return checkpoints.show(volume.on_this_machine(folder), output is Format.JSON)
+    kubectl, whereabouts = Kubectl(namespace, context, kubeconfig), volume.Whereabouts(claim, sub_path, image)
+    with volume.opened(kubectl, str(name), whereabouts) as opened:
+        return checkpoints.show(opened, output is Format.JSON)
+
+
+@app.command()
+def download(
+    name: options.Name,
+    step: Annotated[
+        str | None,
+        typer.Option(
+            "--step",
+            parser=options.step_choice,
+            metavar="STEP",
+            help="final, latest, best or a number. By default final if it is there, or else latest.",
+        ),
+    ] = None,
+    path: Annotated[str | None, typer.Option(help="Instead, any file or folder on the volume.")] = None,
+    to: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Where it goes. By default ./NAME.")] = None,
+    output: options.Output = Format.TEXT,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
+    claim: options.Claim = None,
+    sub_path: options.SubPath = None,
+    image: options.Image = None,
+) -> None:
+    """Copy a job's model or a checkpoint to this machine, and verify it."""
+    if step and path:
+        raise typer.BadParameter("give only one of --step and --path")
+    from oarlock.cli.cluster import download, volume
+
+    kubectl, whereabouts = Kubectl(namespace, context, kubeconfig), volume.Whereabouts(claim, sub_path, image)
+    with volume.opened(kubectl, name, whereabouts) as opened:
+        download.download(opened, step, path, to or Path(name), output is Format.JSON)
+
+
+@app.command()
+def convert(
+    files: options.Files,
+    output: Annotated[ManifestFormat, typer.Option("--output", "-o", help="Of the result.")] = ManifestFormat.YAML,
+) -> None:
+    """Turn a Kubeflow PyTorchJob or TrainJob into a TrainingJob."""
+    from oarlock.cli.convert import command
+
+    if not command.convert(files, output is ManifestFormat.JSON):
+        raise typer.Exit(EXIT_FAILED)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a TrainingJob, for an editor."""
+    from oarlock.api import editor_schema
+
+    print(editor_schema.text(), end="")
+
+
+@app.command()
+def completion(shell: Annotated[Shells, typer.Argument(metavar="SHELL", help="bash, zsh, fish or pwsh.")]) -> None:
+    """Print the completion script for a shell."""
+    print(get_completion_script(prog_name="oarlock", complete_var="_OARLOCK_COMPLETE", shell=shell))
+
+
+def main() -> None:
+    from typer._completion_classes import completion_init
+
+    completion_init()
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    as_plugin = os.path.basename(sys.argv[0]).startswith("kubectl-")
+    try:
+        app(prog_name="kubectl oarlock" if as_plugin else "oarlock")
+    except UserError as error:
+        remark(f"error: {error}")
+        sys.exit(EXIT_FAILED)
+    except OSError as error:  # such as a full disk, or a folder that may not be written to
+        remark(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+        sys.exit(EXIT_FAILED)
+
+
+def complete_for_kubectl() -> None:
+    """kubectl completes a plugin's arguments by running `kubectl_complete-oarlock` with them."""
+    from typer._completion_classes import BashComplete
+
+    *words, incomplete = sys.argv[1:] or [""]
+    completer = BashComplete(typer.main.get_command(app), {}, "oarlock", "")
+    items = [item.value for item in completer.get_completions(words, incomplete) if item.value != incomplete]
+    print(*items, ":4" if items else ":0", sep="\n")  # With 0, the shell offers files.

@@ -1,0 +1,172 @@
+"""`oarlock download`: a folder appears under its name only once every file in it matches its checksum."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+import xxhash
+from rich import progress
+from rich.console import Console
+
+from oarlock.cli.cluster.checkpoints import Contents, survey
+from oarlock.cli.cluster.volume import Volume
+from oarlock.cli.terminal import UserError, print_json, remark, size_text
+
+_CHUNK_BYTES = 2**20
+_FRUITLESS_TRIES = 3
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    """From the volume's root, and from the target's."""
+    size: int
+    checksum: str
+    algorithm: Callable[[], Any]
+
+    def is_at(self, root: Path) -> bool:
+        path = root / self.name
+        if not path.is_file() or path.stat().st_size != self.size:
+            return False
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, self.algorithm).hexdigest() == self.checksum
+
+
+def download(volume: Volume, step: str | None, path: str | None, target: Path, as_json: bool) -> None:
+    name, files = _by_path(volume, path) if path else _by_step(volume, step)
+    if any(not PurePosixPath(_inside(file.name)).is_relative_to(name) for file in files):
+        raise UserError(f"{volume.description} lists a file outside {name}")
+    destination, total = target / name, sum(file.size for file in files)
+    if not destination.exists():
+        staging = target / f".{PurePosixPath(name).name}.partial"
+        _fetch_all(volume, name, files, staging)
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        (staging / name).rename(destination)
+        shutil.rmtree(staging)
+    elif not all(file.is_at(target) for file in files):
+        raise UserError(f"{destination} exists, with other content; move it, or choose another folder with --to")
+    if as_json:
+        print_json({"path": str(destination), "files": len(files), "sizeBytes": total})
+    else:
+        print(f"{destination}: {len(files)} files, {size_text(total)}, verified")
+
+
+def _inside(path: str) -> str:
+    parts = PurePosixPath(path).parts
+    if not parts or parts[0].startswith("/") or ".." in parts:
+        raise UserError(f"{path} is not a file or folder inside the volume; write it as `oarlock checkpoints` does")
+    return "/".join(parts)
+
+
+def _by_path(volume: Volume, path: str) -> tuple[str, list[File]]:
+    path = _inside(path.removeprefix(f"{volume.root}/"))
+    files = [File(name, size, digest, hashlib.sha256) for name, (size, digest) in volume.ask("measure", path).items()]
+    if not files:
+        raise UserError(f"{path} in {volume.description} holds no files")
+    return path, files
+
+
+def _by_step(volume: Volume, step: str | None) -> tuple[str, list[File]]:
+    contents = survey(volume)
+    if step in (None, "final") and not contents.saved and any(entry["name"] == "final" for entry in contents.entries):
+        return _by_path(volume, "final")  # a script's own
+    if step is not None and step.isdecimal():
+        matches = [saved for saved in contents.saved if saved.step == int(step) and "final" not in saved.tags]
+    else:
+        matches = [saved for saved in contents.saved if set(saved.tags) & ({step} if step else {"final", "latest"})]
+    if not matches:
+        raise _not_there(volume, step, contents)
+    saved = matches[0]
+    if saved.record is None:
+        raise UserError(f"{saved.name} is damaged: {saved.damage}")
+    if step is None and "final" not in saved.tags:
+        remark(f"There is no final model yet, so this is the latest checkpoint, of step {saved.step}.")
+    text = saved.record_text.encode()
+    listed = {name: (file.size, file.xxh128) for name, file in saved.record.files.items()}
+    listed[saved.record.file_name] = len(text), xxhash.xxh3_128_hexdigest(text)
+    return saved.name, [File(f"{saved.name}/{name}", *known, xxhash.xxh3_128) for name, known in listed.items()]
+
+
+def _not_there(volume: Volume, step: str | None, contents: Contents) -> UserError:
+    if not contents.saved:
+        names = ", ".join(entry["name"] for entry in contents.entries)
+        advice = f"; choose with --path among {names}" if names else ""
+        return UserError(f"there is no checkpoint of the built-in trainer in {volume.description}{advice}")
+    if step == "best":
+        return UserError("no checkpoint has an evaluation loss; that takes trainer.data.eval and checkpoint.keepBest")
+    known = ", ".join("final" if "final" in saved.tags else str(saved.step) for saved in contents.saved)
+    return UserError(f"{volume.description} has no step {step or 'that is whole'}, only {known}")
+
+
+def _fetch_all(volume: Volume, name: str, files: list[File], staging: Path) -> None:
+    """What an earlier try left in `staging` is kept as far as it proves right."""
+    staging.mkdir(parents=True, exist_ok=True)
+    wanted = {staging / file.name: file for file in files}
+    for path in [path for path in staging.rglob("*") if path.is_file()]:
+        if path not in wanted or path.stat().st_size > wanted[path].size:
+            path.unlink()
+    for path in wanted:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    missing, free = sum(end - start for _, start, end in _missing(files, staging)), shutil.disk_usage(staging).free
+    if missing > free:
+        raise UserError(f"{name} needs {size_text(missing)} more, and {staging.parent} has {size_text(free)} free")
+    for _ in range(2):
+        with _progress_bar(name, files, staging) as advance:
+            _fetch(volume, files, staging, advance)
+        files = [file for file in files if not file.is_at(staging)]
+        if not files:
+            return
+        for file in files:
+            os.truncate(staging / file.name, 0)
+    raise UserError(f"{files[0].name} does not match its checksum, twice: it is damaged or changing on the volume")
+
+
+def _missing(files: list[File], staging: Path) -> list[tuple[str, int, int]]:
+    ranges = [(file.name, (staging / file.name).stat().st_size, file.size) for file in files]
+    return [(name, start, end) for name, start, end in ranges if start < end]
+
+
+def _fetch(volume: Volume, files: list[File], staging: Path, advance: Callable[[int], None]) -> None:
+    fruitless = 0
+    while ranges := _missing(files, staging):
+        why = "the stream ended early"
+        try:
+            with volume.stream("send", ranges) as source:
+                for name, start, end in ranges:
+                    _copy(source, staging / name, end - start, advance)
+        except UserError as error:
+            why = str(error)
+        fruitless = fruitless + 1 if _missing(files, staging) == ranges else 0
+        if fruitless == _FRUITLESS_TRIES:
+            pruned = " A running job deletes its older checkpoints." if "No such file" in why else ""
+            raise UserError(f"the download stopped: {why}.{pruned} The same command goes on from there")
+        time.sleep(fruitless)
+
+
+def _copy(source: IO[bytes], path: Path, length: int, advance: Callable[[int], None]) -> None:
+    with path.open("ab") as file:
+        while length and (chunk := source.read(min(length, _CHUNK_BYTES))):
+            length -= file.write(chunk)
+            advance(len(chunk))
+
+
+@contextlib.contextmanager
+def _progress_bar(name: str, files: list[File], staging: Path) -> Iterator[Callable[[int], None]]:
+    console, total = Console(stderr=True), sum(file.size for file in files)
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.DownloadColumn(),
+        progress.TransferSpeedColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    with progress.Progress(*columns, console=console, disable=not console.is_interactive) as bar:
+        task = bar.add_task(name, total=total, completed=sum((staging / file.name).stat().st_size for file in files))
+        yield lambda size: bar.advance(task, size)

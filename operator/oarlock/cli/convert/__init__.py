@@ -1,0 +1,1 @@
+"""`oarlock convert`: from Kubeflow's jobs to TrainingJobs."""

@@ -1,0 +1,1 @@
+"""`oarlock run`: the operator's decisions and the agent, with processes in the place of pods."""

@@ -1,0 +1,183 @@
+"""`oarlock run`: from a file to its end, or to Ctrl-C."""
+
+import contextlib
+import fcntl
+import os
+import queue
+import signal
+import time
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from oarlock.api.checkpoint import Volume
+from oarlock.api.job import CHECKPOINT_DIR, TrainingJob
+from oarlock.api.status import Phase
+from oarlock.cli.cluster import volume_script
+from oarlock.cli.display import Display, display_for
+from oarlock.cli.local.conductor import Conductor
+from oarlock.cli.local.machine import Machine
+from oarlock.cli.manifests import documents, validation
+from oarlock.cli.manifests.documents import Document
+from oarlock.cli.terminal import EXIT_FAILED, EXIT_INTERRUPTED, UserError, remark
+
+_PASS_SECONDS = 0.1
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# The status shows these, or they mean nothing on one machine.
+_UNTOLD_EVENTS = ("AttemptStarted", "Completed", "Failed", "Suspending", "Suspended", "Saving", "LeavingNode")
+
+
+@dataclass(frozen=True)
+class Options:
+    folder: Path
+    job_name: str | None
+    overrides: dict[str, int]
+    """Of fields of the spec."""
+    mounts: list[str]
+    quiet: bool
+    as_json: bool
+
+
+def run(file: str, options: Options) -> int:
+    found = documents.read(file)
+    job = _valid_job(_choose(validation.jobs_among(found, file), options.job_name), options.overrides)
+    machine, folders = Machine(job.spec), dict(map(_mount, options.mounts))
+    _say_what_differs(job)
+    lines: queue.SimpleQueue[str] = queue.SimpleQueue()
+
+    def on_line(index: int, line: str) -> None:
+        if not options.quiet:
+            lines.put(f"[{job.metadata.name}-{index}] {line}")
+
+    with contextlib.ExitStack() as stack:
+        held_files = []
+        if job.spec.checkpoint is not None:
+            held_files.append(stack.enter_context(_taken(options.folder)))
+            folders[CHECKPOINT_DIR] = options.folder.absolute()
+        _make_local(job, options.folder)
+        conductor = Conductor(job, machine, found, folders, held_files, on_line)
+        stack.callback(conductor.close)
+        display = stack.enter_context(display_for(job.metadata.name, options.as_json))
+        if display.draws_losses and job.spec.trainer is not None:
+            display.losses = dict(volume_script.losses(str(options.folder)))
+        _conduct(conductor, display, lines)
+    return _conclude(job, options.folder)
+
+
+def _choose(jobs: list[Document], name: str | None) -> Document:
+    chosen = [job for job in jobs if name in (None, job.name)]
+    if len(chosen) != 1:
+        raise UserError(f"choose one job with --job: {', '.join(job.name for job in jobs)}")
+    return chosen[0]
+
+
+def _valid_job(document: Document, overrides: dict[str, int]) -> TrainingJob:
+    if isinstance(spec := document.content.get("spec"), dict):
+        spec |= overrides
+        if "nodes" in overrides:
+            spec.pop("minNodes", None)
+    verdict = validation.validate(document)
+    for problem in verdict.problems:
+        remark(str(problem))
+    if verdict.job is None:
+        raise UserError("the job is not valid")
+    return verdict.job
+
+
+def _mount(option: str) -> tuple[str, Path]:
+    name, _, folder = option.partition("=")
+    if not folder or not os.path.exists(os.path.expanduser(folder)):
+        raise UserError(f"--mount {option}: write NAME=FOLDER or /PATH=FOLDER, with a folder that exists")
+    return name.rstrip("/"), Path(folder).expanduser().absolute()
+
+
+def _say_what_differs(job: TrainingJob) -> None:
+    spec = job.spec
+    unused = {
+        "image": spec.image,
+        "resources": spec.resources.limits or spec.resources.requests,
+        "scheduling": spec.scheduling.queue or spec.scheduling.priority_class_name,
+        "suspend": spec.suspend,
+        "podTemplate, but for the main container's variables, volumes and workingDir": spec.pod_template,
+    }
+    if names := [name for name, value in unused.items() if value]:
+        remark(f"Not used on this machine: {'; '.join(names)}")
+
+
+def _make_local(job: TrainingJob, folder: Path) -> None:
+    job.metadata.uid, job.metadata.deletion_timestamp = str(uuid.uuid4()), None
+    job.metadata.creation_timestamp = time.time()
+    job.spec.suspend, job.spec.ttl_seconds_after_finished = False, None
+    if job.spec.checkpoint is not None:
+        job.spec.checkpoint.volume = Volume(existing_claim="local-disk")
+        # Numbered on from the last run, whose records would otherwise be overwritten.
+        earlier = [int(path.name) for path in folder.glob("attempts/*") if path.name.isdecimal()]
+        job.status.attempt = max(earlier, default=0)
+
+
+@contextlib.contextmanager
+def _taken(folder: Path) -> Iterator[int]:
+    """Agents inherit the lock, so it lasts while any of them may still be saving."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(folder, os.O_RDONLY)
+    except OSError as error:
+        raise UserError(f"cannot use {folder} for checkpoints: {error.strerror}; choose another --dir") from None
+    try:
+        if not os.access(folder, os.W_OK):
+            raise UserError(f"cannot write to {folder}; choose another --dir")
+        with contextlib.suppress(OSError):  # Some network file systems cannot lock a folder.
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UserError(f"another run is using {folder}: wait for it, or choose another --dir") from None
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _conduct(conductor: Conductor, display: Display, lines: queue.SimpleQueue[str]) -> None:
+    signals: list[int] = []
+    for number in _STOP_SIGNALS:
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda received, _: signals.append(received))
+    told: set[str] = set()
+    while not conductor.is_over and signals.count(signal.SIGINT) < 2:
+        began = time.monotonic()
+        stopping = bool(signals) and not conductor.job.spec.suspend
+        if stopping:
+            conductor.suspend()
+        events = conductor.run_pass()
+        status = conductor.job.status
+        untold = {*_UNTOLD_EVENTS, *(failure.reason for failure in status.recent_failures)}
+        news = [event for event in events if event.key not in told and event.reason not in untold]
+        told |= {event.key for event in news}
+        try:
+            if output := [lines.get() for _ in range(lines.qsize())]:
+                display.line("\n".join(output))
+            if stopping:
+                display.say("Saving, and then stopping. Press Ctrl-C again to stop without saving.")
+            for event in news:
+                display.say(f"{event.reason}: {event.message}")
+            display.show(status)
+        except OSError:  # The pipe or the terminal is gone, and the save must still be seen through.
+            signals.append(signal.SIGPIPE)
+        time.sleep(max(0, began + _PASS_SECONDS - time.monotonic()))
+
+
+def _conclude(job: TrainingJob, folder: Path) -> int:
+    status, has_volume = job.status, job.spec.checkpoint is not None
+    if status.phase is Phase.COMPLETE:
+        if has_volume:
+            remark(
+                f"The model is in {folder / 'final'}" if (folder / "final").is_dir() else f"The files are in {folder}"
+            )
+        return 0
+    if status.has_ended or not job.spec.suspend:
+        if has_volume and (logs := folder / "attempts" / str(status.attempt)).is_dir():
+            remark(f"The last attempt's output is in {logs}")
+        return EXIT_FAILED
+    step = status.checkpoint and status.checkpoint.latest_step
+    remark(f"Stopped. Run the same command to go on from step {step}." if step else "Stopped.")
+    return EXIT_INTERRUPTED

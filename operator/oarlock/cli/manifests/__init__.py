@@ -1,0 +1,1 @@
+"""Job files, read and judged as kubectl and the API server would."""

@@ -1,0 +1,132 @@
+"""Everything that would refuse a job, or fail it at once, and can be known without a cluster."""
+
+import functools
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from oarlock.api import crd
+from oarlock.api.base import API_VERSION, GROUP, KIND, Json
+from oarlock.api.job import TrainingJob
+from oarlock.api.problems import find_problem
+from oarlock.api.spec import TrainingJobSpec
+from oarlock.api.trainer import Trainer
+from oarlock.cli.manifests import explanations, rules
+from oarlock.cli.manifests.documents import Document, FieldPath, Problem
+from oarlock.cli.terminal import UserError, closest
+from oarlock_trainer import settings
+from oarlock_trainer.errors import Fatal
+
+_METADATA_FIELDS = (
+    *("name", "generateName", "namespace", "labels", "annotations", "finalizers", "ownerReferences", "uid"),
+    *("resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"),
+    *("managedFields", "selfLink"),
+)
+_LABEL_WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_LABEL_KEY = re.compile(rf"([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_LABEL_WORD}")
+_LABEL_VALUE = re.compile(f"({_LABEL_WORD})?")
+_FIELD_IN_MESSAGE = re.compile(r"([a-z]\w*(?:\.\w+)*):? (.*)", re.DOTALL)
+
+_schema = functools.cache(crd.job_schema)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    job: TrainingJob | None
+    """None unless it is valid."""
+    problems: list[Problem]
+
+
+def jobs_among(documents: list[Document], file: str) -> list[Document]:
+    """Those that were meant to be TrainingJobs, however they spell it."""
+    found = [
+        document
+        for document in documents
+        if document.kind.lower() == KIND.lower()
+        or str(document.content.get("apiVersion")).startswith(GROUP)
+        or document.content.get("kind") is None
+    ]
+    if found:
+        return found
+    kinds = sorted({document.kind for document in documents})
+    advice = f": try `oarlock convert {file}`" if {"PyTorchJob", "TrainJob"} & set(kinds) else ""
+    raise UserError(f"{file} holds no {KIND}{f', only {kinds[0]}' if len(kinds) == 1 else ''}{advice}")
+
+
+def validate(document: Document) -> Verdict:
+    content = rules.as_stored({name: part for name, part in document.content.items() if name != "status"}, _schema())
+    found, job = dict(_envelope_problems(content)), None
+    if isinstance(metadata := content.get("metadata"), dict):
+        content["metadata"] = _without_nulls(metadata)
+    try:
+        job = TrainingJob.model_validate_json(json.dumps(content), strict=True, by_alias=True, by_name=False)
+    except ValidationError as error:
+        found = explanations.explain(error.errors(), _schema()) | found
+    errors = [document.problem(path, message) for path, message in found.items()]
+    if job is not None:
+        broken = [document.problem(path or ("metadata", "name"), why) for path, why in rules.broken(content, _schema())]
+        errors += broken or [blame(document, message) for message in _later_problems(job.spec)]
+    problems = sorted([*document.warnings, *errors], key=lambda problem: problem.line)
+    return Verdict(None if errors else job, problems)
+
+
+def blame(document: Document, message: str) -> Problem:
+    """The operator's and the trainer's messages start with a field of the spec."""
+    match = _FIELD_IN_MESSAGE.fullmatch(message)
+    if match is None or match[1].partition(".")[0] not in document.content["spec"]:
+        return document.problem(("spec",), message)
+    return document.problem(("spec", *match[1].split(".")), match[2])
+
+
+def effective_trainer(spec: TrainingJobSpec) -> Trainer:
+    """With what its DeepSpeed config says, and a precision."""
+    assert spec.trainer is not None
+    return settings.reconciled(spec.trainer, "bf16" if spec.gpus_per_node else "fp32")
+
+
+def _later_problems(spec: TrainingJobSpec) -> Iterator[str]:
+    """What the API server lets through, and the operator or the trainer then fails the job for."""
+    if problem := find_problem(spec):
+        yield problem
+    if spec.trainer is not None:
+        try:
+            effective_trainer(spec)
+        except Fatal as error:
+            yield str(error)
+
+
+def _without_nulls(mapping: Json) -> Json:
+    kept = {name: value for name, value in mapping.items() if value is not None}
+    return {name: _without_nulls(value) if isinstance(value, dict) else value for name, value in kept.items()}
+
+
+def _envelope_problems(content: Json) -> Iterator[tuple[FieldPath, str]]:
+    """The parts that Kubernetes itself defines."""
+    for name, right in (("apiVersion", API_VERSION), ("kind", KIND)):
+        if content.get(name) != right:
+            yield (name,), f"must be {right}"
+    metadata: Any = content.get("metadata")
+    for name, value in metadata.items() if isinstance(metadata, dict) else ():
+        if name not in _METADATA_FIELDS:
+            yield ("metadata", name), explanations.unknown_field(closest(name, _METADATA_FIELDS))
+        elif name in ("labels", "annotations") and isinstance(value, dict):
+            for key, text in value.items():
+                if problem := _tag_problem(name, key, text):
+                    yield ("metadata", name, key), problem
+        elif name == "annotations" and value is not None:
+            yield ("metadata", name), "must be a mapping"
+
+
+def _tag_problem(section: str, key: str, value: object) -> str | None:
+    form = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
+    if not isinstance(value, str | None):
+        return f"must be text, and YAML reads this as {json.dumps(value)}: put it in quotes"
+    if not _LABEL_KEY.fullmatch(key if section == "labels" else key.lower()):
+        return f"the key must be {form}, after an optional prefix/"
+    if section == "labels" and not _LABEL_VALUE.fullmatch(value or ""):
+        return f"must be {form}"
+    return None

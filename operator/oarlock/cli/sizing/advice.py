@@ -1,0 +1,83 @@
+"""A job's sizes, and what follows from them for its ZeRO stage and its volume."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from oarlock.api.quantity import format_bytes, parse_bytes
+from oarlock.api.spec import TrainingJobSpec
+from oarlock.cli.manifests.validation import effective_trainer
+from oarlock.cli.sizing import estimate
+from oarlock.cli.sizing.estimate import Parameters, Setup
+from oarlock.cli.terminal import size_text
+
+
+@dataclass(frozen=True)
+class Sizes:
+    parameters: Parameters
+    setup: Setup
+    stage: int | None
+    """The job's own. A script's is not known."""
+    state_bytes: dict[int, int]
+    """On each GPU, by stage."""
+    checkpoint_bytes: int
+    advised_stage: int | None
+    advised_volume: str
+    advice: list[str]
+
+
+def size_up(spec: TrainingJobSpec, parameters: Parameters, gpu_bytes: int) -> Sizes:
+    setup, stage, downloads = Setup(spec.nodes * spec.workers_per_node), None, False
+    stages = estimate.STAGES
+    if spec.trainer is not None:
+        trainer = effective_trainer(spec)
+        zero, name = trainer.zero, trainer.model.name_or_path
+        setup = Setup(
+            ranks=setup.ranks,
+            precision=str(trainer.precision),
+            moments=2 if trainer.optimizer.name == "AdamW" else 0,
+            model_parts=trainer.parallel.replica_ranks,
+            offload_optimizer=zero.offload_optimizer,
+            offload_parameters=zero.offload_parameters,
+        )
+        stages = stages[:2] if trainer.parallel.pipeline > 1 else stages
+        stage, downloads = zero.stage, name is not None and not name.startswith(("/", "."))
+    advised = estimate.lowest_stage_that_fits(parameters, setup, gpu_bytes, stages) if spec.gpus_per_node else None
+    saved_at = next(known for known in (stage, advised, stages[-1]) if known is not None)
+    kept = spec.checkpoint.keep_last + spec.checkpoint.keep_best if spec.checkpoint else 2
+    volume = estimate.volume_bytes(parameters, setup, saved_at, kept, downloads)
+    advice = [_stage_advice(parameters, setup, stage, advised, gpu_bytes)] if spec.gpus_per_node else []
+    if spec.gpus_per_node and spec.min_nodes and stage is not None:
+        fewest = dataclasses.replace(setup, ranks=spec.min_nodes * spec.workers_per_node)
+        advice.append(f"At minNodes, each GPU holds {size_text(estimate.state_bytes(parameters, fewest, stage))}.")
+    return Sizes(
+        parameters=parameters,
+        setup=setup,
+        stage=stage,
+        state_bytes={each: estimate.state_bytes(parameters, setup, each) for each in stages},
+        checkpoint_bytes=estimate.checkpoint_bytes(parameters, setup, saved_at),
+        advised_stage=advised,
+        advised_volume=format_bytes(volume),
+        advice=[*advice, _volume_advice(spec, volume, kept)],
+    )
+
+
+def _stage_advice(parameters: Parameters, setup: Setup, stage: int | None, advised: int | None, gpu_bytes: int) -> str:
+    room = f"{estimate.STATE_SHARE:.0%} of a GPU of {size_text(gpu_bytes)}"
+    if advised is None:
+        return f"No ZeRO stage fits in {room}: use more GPUs, zero.offloadOptimizer or lora."
+    if stage is not None and stage < advised:
+        taken = size_text(estimate.state_bytes(parameters, setup, stage))
+        return f"Set zero.stage to {advised}: stage {stage} takes {taken}, which is more than {room}."
+    if stage == 3 and advised < 3:
+        return f"Stage {max(advised, 1)} also fits in {room}, and sends less than stage 3."
+    return f"ZeRO stage {advised if stage is None else stage} fits in {room}."
+
+
+def _volume_advice(spec: TrainingJobSpec, needed: int, kept: int) -> str:
+    volume = spec.checkpoint.volume if spec.checkpoint else None
+    limit = volume and (volume.max_size or volume.size)
+    holds = f"{kept} kept checkpoints, one in flight and the model; the tokenised data comes on top"
+    if volume and limit and parse_bytes(limit) < needed:
+        field = "maxSize" if volume.max_size else "size"
+        return f"Raise checkpoint.volume.{field} from {limit} to {format_bytes(needed)}, for {holds}."
+    return f"A volume of {format_bytes(needed)} holds {holds}."

@@ -1,0 +1,98 @@
+"""Counts a model's parameters without loading its weights."""
+
+import contextlib
+import importlib.util
+import json
+import math
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from oarlock.api.trainer import Trainer
+from oarlock.cli.sizing.estimate import Parameters
+
+_HUB_SECONDS = 10
+_MAX_HEADER_BYTES = 100_000_000
+
+
+class Uncountable(Exception):
+    """The message says why, and what would help."""
+
+
+def has_trainer_extra() -> bool:
+    return all(importlib.util.find_spec(name) for name in ("torch", "transformers", "deepspeed"))
+
+
+def count(spec: Trainer) -> Parameters:
+    """Raises the trainer's own error where building the model shows that the job would fail."""
+    name = spec.model.name_or_path
+    for path in filter(None, (name, spec.model.tokenizer)):
+        if (path.startswith(("/", ".")) or path.count("/") > 1) and not Path(path).is_dir():
+            raise Uncountable(f"{path} is not on this machine; give --parameters")
+    if has_trainer_extra():
+        return _from_skeleton(spec)
+    if name is None or spec.model.config or spec.lora:
+        what = "adapters" if spec.lora else "a model from its config"
+        raise Uncountable(f"counting {what} needs the trainer extra; install oarlock[trainer], or give --parameters")
+    return _from_headers(Path(name)) if Path(name).is_dir() else _from_hub_metadata(name, spec.model.revision)
+
+
+def _from_skeleton(spec: Trainer) -> Parameters:
+    from oarlock_trainer import environment
+
+    environment.prepare(gpus_per_node=0)
+    with tempfile.TemporaryDirectory(prefix="oarlock-check-") as scratch:
+        model = spec.model.model_copy()
+        if model.name_or_path and not Path(model.name_or_path).is_dir():
+            with _asking_the_hub(model.name_or_path):
+                import huggingface_hub
+
+                huggingface_hub.hf_hub_download(
+                    model.name_or_path, "config.json", revision=model.revision, local_dir=scratch
+                )
+            model.name_or_path = scratch
+        from oarlock_trainer import hub, models
+        from oarlock_trainer.parallel import families
+
+        if model.tokenizer:
+            with _asking_the_hub(model.tokenizer):
+                model.tokenizer = str(hub.fetch("the tokenizer", model.tokenizer, "main", Path(scratch), False))
+        blueprint = models.Blueprint(spec.model_copy(update={"model": model}), Path(scratch))
+        if spec.parallel.replica_ranks > 1:
+            families.family_of(blueprint.config, spec.parallel)
+        total, trained = blueprint.count_parameters()
+    return Parameters(total, trained, "built without weights")
+
+
+def _from_hub_metadata(name: str, revision: str) -> Parameters:
+    with _asking_the_hub(name):
+        import huggingface_hub
+
+        metadata = huggingface_hub.model_info(name, revision=revision, timeout=_HUB_SECONDS).safetensors
+    if metadata is None:
+        raise Uncountable(f"the hub has no parameter count for {name}; install oarlock[trainer], or give --parameters")
+    return Parameters(metadata.total, metadata.total, "from the hub's metadata")
+
+
+@contextlib.contextmanager
+def _asking_the_hub(name: str) -> Iterator[None]:
+    """The pods may have a token and a route that this machine lacks, so no answer makes the job invalid."""
+    try:
+        yield
+    except Exception as error:
+        lines = [line for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
+        raise Uncountable(f"the hub did not give {name}: {' '.join(lines[:2])[:300]}") from None
+
+
+def _from_headers(folder: Path) -> Parameters:
+    total = 0
+    for path in folder.glob("model*.safetensors"):
+        try:
+            with path.open("rb") as file:
+                header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), _MAX_HEADER_BYTES)))
+            total += sum(math.prod(tensor["shape"]) for name, tensor in header.items() if name != "__metadata__")
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+            raise Uncountable(f"{path} is not a readable safetensors file") from None
+    if not total:
+        raise Uncountable(f"{folder} has no safetensors files; install oarlock[trainer], or give --parameters")
+    return Parameters(total, total, "from the safetensors headers")
