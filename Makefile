@@ -20,7 +20,7 @@ export PYTHONPATH := $(CURDIR)/operator:$(CURDIR)/trainer_image
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "  make %-10s %s\n", $$1, $$2}'
 
-demo: venv ## Train on a local cluster, kill a worker, and watch the job recover (needs root)
+demo: venv ## Train on a local cluster, kill a worker, and watch the job recover; without root, on processes
 	@$(BIN)/python -m tests.demo
 
 test: venv-trainer ## Run the unit, trainer and short cluster suites

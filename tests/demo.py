@@ -3,21 +3,48 @@
 import json
 import os
 import shutil
+import subprocess
 import sys
+import tempfile
 import time
 from contextlib import ExitStack
+from pathlib import Path
 from statistics import fmean
 
+import psutil
 import yaml
 
 from tests.e2e.cluster import Cluster, ClusterError, WaitTimeout
-from tests.sandbox import lifecycle
+from tests.sandbox import lifecycle, tools
 from tests.sandbox.layout import REPOSITORY, State
 from tests.sandbox.system import SandboxError
 
 EXAMPLE = REPOSITORY / "examples/tiny.yaml"
 PATIENCE_SECONDS = 600
 STEPS_PER_LINE = 10
+
+
+def steps_in(volume):
+    metrics = volume / "metrics.jsonl"
+    *whole_lines, _ = (metrics.read_text() if metrics.exists() else "").split("\n")
+    return [line for line in map(json.loads, whole_lines) if "loss" in line]
+
+
+def midway_step(job):
+    """A little past a checkpoint."""
+    return job["spec"]["trainer"]["steps"] // 2 + job["spec"]["checkpoint"]["everySteps"] // 4
+
+
+def summarize(steps, killed_attempt, killed_at):
+    resumed = [step for step in steps if step["attempt"] > killed_attempt]
+    if not resumed:
+        raise SandboxError("the job ended before the kill reached it")
+    first, last = steps[0]["loss"], fmean(step["loss"] for step in steps[-10:])
+    print(
+        f"Recovery  training again {resumed[0]['time'] - killed_at:.1f} s after the kill,"
+        f" from the checkpoint of step {resumed[0]['step'] - 1}"
+    )
+    print(f"Loss      {first:.2f} at first, {last:.2f} over the last ten steps: {1 - last / first:.0%} lower")
 
 
 class Training:
@@ -56,8 +83,7 @@ class Training:
         if not self.status.get("attempt"):
             return
         self.volume = self.volume or self._cluster.claim_path(f"{self._name}-checkpoints")
-        *whole_lines, _ = (self.volume / "metrics.jsonl").read_text().split("\n")
-        for step in [line for line in map(json.loads, whole_lines) if "loss" in line][len(self.steps) :]:
+        for step in steps_in(self.volume)[len(self.steps) :]:
             opens_attempt = not self.steps or self.steps[-1]["attempt"] != step["attempt"]
             self.steps.append(step)
             if opens_attempt or step["step"] % STEPS_PER_LINE == 0:
@@ -72,7 +98,7 @@ def demonstrate(cluster):
     cluster.kubectl("apply", f"--filename={EXAMPLE}")
     training = Training(cluster, name)
 
-    midway = total // 2 + job["spec"]["checkpoint"]["everySteps"] // 4  # a little past a checkpoint
+    midway = midway_step(job)
     training.follow_until(lambda: training.steps and training.steps[-1]["step"] >= midway, f"step {midway}")
     pods = cluster.pods(name)
     victim = pods[-1]["metadata"]["name"]
@@ -82,27 +108,53 @@ def demonstrate(cluster):
     training.follow_until(lambda: False, "the job to end")
 
     print(f"\n==> kubectl get trainingjobs\n{cluster.kubectl('get', 'trainingjobs')}")
-    resumed = [step for step in training.steps if step["attempt"] > killed_attempt]
-    if not resumed:
-        raise SandboxError("the job ended before the kill reached it")
     model = cluster.state.root / "demo-model"
     shutil.rmtree(model, ignore_errors=True)
     shutil.copytree(training.volume / "final", model)
     failure = training.status["recentFailures"][-1]
-    first, last = training.steps[0]["loss"], fmean(step["loss"] for step in training.steps[-10:])
     nodes = " and ".join(pod["spec"]["nodeName"] for pod in pods)
     print(f"Job       {total} steps on nodes {nodes}")
     print(f"Failure   {failure['reason']}: rank {failure.get('rank')} in pod {failure.get('pod')}")
-    print(
-        f"Recovery  training again {resumed[0]['time'] - killed_at:.1f} s after the kill,"
-        f" from the checkpoint of step {resumed[0]['step'] - 1}"
-    )
-    print(f"Loss      {first:.2f} at first, {last:.2f} over the last ten steps: {1 - last / first:.0%} lower")
+    summarize(training.steps, killed_attempt, killed_at)
     print(f"Model     final/ on the claim {name}-checkpoints, copied to {os.path.relpath(model)}")
     print(f'          AutoModelForCausalLM.from_pretrained("{os.path.relpath(model)}") loads it')
 
 
+def demonstrate_without_a_cluster(reason):
+    print(f"The local cluster cannot run here: {reason}.\nFalling back to `oarlock run`, with processes for pods.")
+    subprocess.run(["make", "--no-print-directory", "venv-trainer"], cwd=REPOSITORY, check=True)
+    job = yaml.safe_load(EXAMPLE.read_text())
+    folder = Path(tempfile.mkdtemp(prefix="oarlock-demo-"))
+    print(f"\n==> oarlock run {EXAMPLE.relative_to(REPOSITORY)} --dir {folder} --quiet")
+    print(f"    At step {midway_step(job)}, the last rank's worker gets kill -9.\n", flush=True)
+    command = [sys.executable, "-m", "oarlock.cli", "run", EXAMPLE, "--dir", folder, "--quiet"]
+    with subprocess.Popen(command) as run:
+        try:
+            while run.poll() is None and not any(step["step"] >= midway_step(job) for step in steps_in(folder)):
+                time.sleep(0.1)
+            if run.poll() is None:
+                killed_attempt, killed_at = steps_in(folder)[-1]["attempt"], time.time()
+                last_worker(run.pid).kill()
+        finally:
+            run.wait()  # Ctrl-C reaches it too, and it saves.
+    if run.returncode:
+        sys.exit(run.returncode)
+    print(f"\nJob       {job['spec']['trainer']['steps']} steps on this machine")
+    summarize(steps_in(folder), killed_attempt, killed_at)
+    print(f'Model     AutoModelForCausalLM.from_pretrained("{folder / "final"}") loads it')
+
+
+def last_worker(run_pid):
+    """Of the last node's agent, by the record that it keeps of each."""
+    agent = psutil.Process(run_pid).children()[-1]
+    records = Path(agent.environ()["OARLOCK_STATE_DIR"]).glob("attempt-*/worker-[0-9]*.json")
+    return psutil.Process(json.loads(max(records).read_text())["pid"])
+
+
 def main():
+    if reason := tools.why_unsupported():
+        demonstrate_without_a_cluster(reason)
+        return
     state = State.default()
     with ExitStack() as cleanup:
         images = cleanup.enter_context(lifecycle.running(state))
@@ -116,7 +168,7 @@ def main():
 if __name__ == "__main__":
     try:
         main()
-    except (SandboxError, ClusterError, WaitTimeout, PermissionError) as error:
+    except (SandboxError, ClusterError, WaitTimeout, PermissionError, subprocess.CalledProcessError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)

@@ -41,7 +41,7 @@ class Conductor:
         self._held_files, self._on_line = held_files, on_line
         self._pods: dict[str, LocalPod] = {}
         self._scratch = tempfile.TemporaryDirectory(prefix="oarlock-run-", ignore_cleanup_errors=True)
-        processes.adopt_orphans()
+        self._has_started_pods = False
 
     @property
     def is_over(self) -> bool:
@@ -69,14 +69,14 @@ class Conductor:
 
     def close(self) -> None:
         deadline = time.monotonic() + _KILL_SECONDS
-        while (living := processes.descendants()) and time.monotonic() < deadline:
+        while self._has_started_pods and (living := processes.descendants()) and time.monotonic() < deadline:
             processes.send(living, signal.SIGKILL)
             time.sleep(0.02)
             self._reap()
         self._scratch.cleanup()
 
     def _reap(self) -> None:
-        exit_codes = processes.reap()
+        exit_codes = processes.reap() if self._has_started_pods else {}
         for pod in self._pods.values():
             if pod.pid in exit_codes and pod.view.ending is None:
                 pod.ended(exit_codes[pod.pid])
@@ -90,8 +90,7 @@ class Conductor:
         return Observation(self.job, time.time(), _PLATFORM, views, {n: pod.contact for n, pod in self._pods.items()})
 
     def _start(self, member: Member) -> None:
-        manifest, uid, now = pod_manifest(self.job, member), str(uuid.uuid4()), time.time()
-        manifest["metadata"]["uid"] = uid
+        uid, now = str(uuid.uuid4()), time.time()
         view = Pod(
             name=self.job.pod_name(member),
             uid=uid,
@@ -105,9 +104,14 @@ class Conductor:
             started_at=now,
         )
         try:
+            manifest = pod_manifest(self.job, member)
+            manifest["metadata"]["uid"] = uid
             surroundings = Surroundings(manifest, Path(self._scratch.name), self._documents, self._folders)
-            env, on_line = self._machine.environment(member.index), functools.partial(self._on_line, member.index)
-            self._pods[view.name] = LocalPod(view, surroundings, env, self._held_files, on_line)
+            env = self._machine.environment(member.index) | surroundings.variables()
         except (LookupError, TypeError, AttributeError, ValueError) as error:
             # The schema leaves these parts free, and on a cluster the API server would refuse the pod.
             raise UserError(f"the job's env, mounts or podTemplate do not make a valid pod: {error!r}") from None
+        processes.adopt_orphans()
+        self._has_started_pods = True
+        on_line = functools.partial(self._on_line, member.index)
+        self._pods[view.name] = LocalPod(view, surroundings, env, self._held_files, on_line)

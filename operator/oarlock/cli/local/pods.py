@@ -33,13 +33,13 @@ class LocalPod:
         self,
         view: Pod,
         surroundings: Surroundings,
-        machine_env: dict[str, str],
+        env: dict[str, str],
         held_files: list[int],
         on_line: Callable[[str], None],
     ) -> None:
         self.view, self.contact = view, Contact()
         self._surroundings = surroundings
-        env = machine_env | surroundings.variables() | {"OARLOCK_AGENT_PORT": str(view.agent_port)}
+        env = env | {"OARLOCK_AGENT_PORT": str(view.agent_port)}
         self._order_file = Path(env["OARLOCK_ORDER_FILE"])
         folder = surroundings.localize(surroundings.container.get("workingDir", ""))
         prctl = ctypes.CDLL(None).prctl

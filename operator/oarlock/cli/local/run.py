@@ -51,7 +51,7 @@ def run(file: str, options: Options) -> int:
             lines.put(f"[{job.metadata.name}-{index}] {line}")
 
     with contextlib.ExitStack() as stack:
-        held_files = []
+        signals, held_files = stack.enter_context(_noting_signals()), []
         if job.spec.checkpoint is not None:
             held_files.append(stack.enter_context(_taken(options.folder)))
             folders[CHECKPOINT_DIR] = options.folder.absolute()
@@ -61,7 +61,7 @@ def run(file: str, options: Options) -> int:
         display = stack.enter_context(display_for(job.metadata.name, options.as_json))
         if display.draws_losses and job.spec.trainer is not None:
             display.losses = dict(volume_script.losses(str(options.folder)))
-        _conduct(conductor, display, lines)
+        _conduct(conductor, display, lines, signals)
     return _conclude(job, options.folder)
 
 
@@ -137,11 +137,21 @@ def _taken(folder: Path) -> Iterator[int]:
         os.close(descriptor)
 
 
-def _conduct(conductor: Conductor, display: Display, lines: queue.SimpleQueue[str]) -> None:
+@contextlib.contextmanager
+def _noting_signals() -> Iterator[list[int]]:
     signals: list[int] = []
-    for number in _STOP_SIGNALS:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+    before = {number: signal.getsignal(number) for number in _STOP_SIGNALS}
+    for number, handler in before.items():
+        if (number, handler) != (signal.SIGHUP, signal.SIG_IGN):  # as under nohup
             signal.signal(number, lambda received, _: signals.append(received))
+    try:
+        yield signals
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _conduct(conductor: Conductor, display: Display, lines: queue.SimpleQueue[str], signals: list[int]) -> None:
     told: set[str] = set()
     while not conductor.is_over and signals.count(signal.SIGINT) < 2:
         began = time.monotonic()

@@ -19,6 +19,7 @@ FieldPath = tuple[str | int, ...]
 
 _PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _SEPARATOR = re.compile(r"^---(.*)$", re.MULTILINE)
+_HALF_CHARACTER = re.compile(r"(?<=\\u)d[89a-f]", re.IGNORECASE)
 _MAX_VALUES = 500_000
 _SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -138,7 +139,7 @@ def _json_documents(text: str, file: str) -> list[Document]:
         line = text.count("\n", 0, start) + 1
         builder, place = _Builder(file, line), _Place(line)
         with contextlib.suppress(Unreadable):  # Not all JSON is YAML, and only the lines are wanted of it.
-            _, place = builder.build(text[start:end])
+            _, place = builder.build(_HALF_CHARACTER.sub("00", text[start:end]))
         documents.append(_document(file, content, place, tuple(builder.warnings)))
     return documents
 

@@ -29,6 +29,7 @@ _METADATA_FIELDS = (
 _LABEL_WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _LABEL_KEY = re.compile(rf"([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_LABEL_WORD}")
 _LABEL_VALUE = re.compile(f"({_LABEL_WORD})?")
+_NAMESPACE = re.compile("([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?")
 _FIELD_IN_MESSAGE = re.compile(r"([a-z]\w*(?:\.\w+)*):? (.*)", re.DOTALL)
 
 _schema = functools.cache(crd.job_schema)
@@ -117,6 +118,8 @@ def _envelope_problems(content: Json) -> Iterator[tuple[FieldPath, str]]:
             for key, text in value.items():
                 if problem := _tag_problem(name, key, text):
                     yield ("metadata", name, key), problem
+        elif name == "namespace" and isinstance(value, str) and not _NAMESPACE.fullmatch(value):
+            yield ("metadata", name), "must be at most 63 lower-case letters, digits and '-'"
         elif name == "annotations" and value is not None:
             yield ("metadata", name), "must be a mapping"
 

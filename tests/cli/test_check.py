@@ -1,0 +1,180 @@
+"""`oarlock check`, without its estimate."""
+
+import contextlib
+import copy
+import io
+import json
+import sys
+
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from oarlock.api import crd
+from oarlock.cli.manifests import documents, rules, validation
+from oarlock.cli.terminal import UserError
+from tests.cli import spellings
+from tests.cli.spellings import CLEAN, JOB, changed
+from tests.e2e.jobs import manifest
+from tests.e2e.test_validation import REFUSED as REFUSED_BY_THE_SERVER
+from tests.sandbox.layout import REPOSITORY
+
+
+@pytest.fixture
+def check(oarlock, tmp_path):
+    def run(content, *options):
+        (tmp_path / "job.yaml").write_bytes(content if isinstance(content, bytes) else yaml.dump(content).encode())
+        return oarlock("check", "job.yaml", "--no-estimate", *options)
+
+    return run
+
+
+def spec_of(content):
+    [document] = validation.jobs_among(documents.parse(content, "job.yaml"), "job.yaml")
+    verdict = validation.validate(document)
+    assert verdict.job, verdict.problems
+    return verdict.job.spec.as_json()
+
+
+@pytest.mark.parametrize("content", spellings.SAME_AS_CLEAN.values(), ids=spellings.SAME_AS_CLEAN)
+def test_a_file_reads_like_the_clean_one(content):
+    spec = spec_of(content)
+    assert spec == spec_of(CLEAN.encode())
+    assert (spec["nodes"], spec["trainer"]["optimizer"]["learningRate"]) == (2, 0.0003)
+
+
+@pytest.mark.parametrize(("text", "value"), spellings.SCALARS.items())
+def test_a_scalar_means_what_it_does_to_kubectl(text, value):
+    [document] = documents.parse(f"it: {text}".encode(), "")
+    assert repr(document.content["it"]) == repr(value)
+
+
+@pytest.mark.parametrize(("content", "said"), spellings.REFUSED.values(), ids=spellings.REFUSED)
+def test_a_mistake_gets_one_line_with_its_place(check, content, said):
+    result = check(content)
+    assert result.code == 1
+    [line] = result.out.splitlines()
+    assert line.startswith(f"job.yaml:{said}")
+
+
+@pytest.mark.parametrize(("spec", "named"), REFUSED_BY_THE_SERVER.values(), ids=REFUSED_BY_THE_SERVER)
+def test_what_the_api_server_refuses_is_refused_offline(check, spec, named):
+    result = check(manifest("wrong", **spec))
+    assert result.code == 1
+    assert named.removeprefix('unknown field "').removesuffix('"').removesuffix(": Required value") in result.out
+
+
+def test_every_rule_of_the_crd_compiles():
+    def expressions(schema):
+        yield from (rule["rule"] for rule in schema.get("x-kubernetes-validations", ()))
+        for child in [*schema.get("properties", {}).values(), *filter(None, [schema.get("items")])]:
+            yield from expressions(child)
+
+    compiled = [rules._compiled(one) for one in expressions(crd.job_schema()) if "oldSelf" not in one]
+    assert len(compiled) > 30
+
+
+def test_what_would_fail_the_job_later_is_found_too(check):
+    shell = manifest("a", command=["sh", "-c", "torchrun --nnodes 2 train.py"])
+    assert "spec.command: torchrun --nnodes would undo" in check(shell).out
+    clash = changed("steps: 1000", "steps: 1000\n    zero: {stage: 2}\n    deepspeed: {zero_optimization: {stage: 3}}")
+    assert check(clash).out.startswith(
+        "job.yaml:17: spec.trainer.deepspeed.zero_optimization.stage: gives zero.stage 3"
+    )
+
+
+def test_lines_count_from_the_files_start_in_every_form(check):
+    wrong = CLEAN.replace("nodes: 2", "nodes: 0")
+    assert check(f"{spellings.OTHER}---\n{wrong}".replace("\n", "\r\n").encode("utf-16")).out.startswith("job.yaml:10:")
+    as_json = json.dumps(yaml.safe_load(wrong), indent=2)
+    assert check(as_json.encode()).out.startswith("job.yaml:8: spec.nodes")
+
+
+def test_all_mistakes_are_told_at_once_and_as_json(check):
+    result = check(changed("nodes: 2", "node: 2").replace(b"1Gi", b"1GB"), "-o", "json")
+    [item] = result.json["items"]
+    assert (result.code, item["valid"]) == (1, False)
+    assert [(one["line"], one["field"]) for one in item["problems"]] == [
+        (6, "spec.node"),
+        (11, "spec.checkpoint.volume.size"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        (spellings.SAME_AS_CLEAN["a repeated key"], "job.yaml:7: warning: nodes: it is also set on line 6"),
+        (spellings.SAME_AS_CLEAN["a key, then a merge"], "job.yaml:7: warning: nodes: it is also set on line 6"),
+        (CLEAN.replace("🙂", "").encode("cp1252"), "job.yaml:10: warning: this is not UTF-8"),
+    ],
+)
+def test_what_kubectl_passes_over_in_silence_is_a_warning(check, content, warning):
+    result = check(content)
+    assert result.code == 0
+    assert result.out.startswith(warning)
+
+
+def test_a_folder_and_standard_input_are_read(oarlock, monkeypatch):
+    result = oarlock("check", "--no-estimate", REPOSITORY / "examples")
+    assert (result.code, "tiny is valid" in result.out) == (0, True), result.out
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(CLEAN.encode())))
+    assert oarlock("check", "--no-estimate", "-").out == "<stdin>: spelled is valid\n"
+
+
+def test_a_file_without_a_job_is_an_error(check, oarlock):
+    assert check(b"").err == "error: job.yaml holds no TrainingJob\n"
+    assert "try `oarlock convert job.yaml`" in check({"kind": "PyTorchJob"}).err
+    assert oarlock("check", "absent.yaml").err == "error: cannot read absent.yaml: No such file or directory\n"
+
+
+def test_aliases_cannot_fill_the_memory(check):
+    levels = "".join(f"l{n + 1}: &l{n + 1} [{', '.join([f'*l{n}'] * 10)}]\n" for n in range(12))
+    assert "aliases expand" in check(f"l0: &l0 x\n{levels}".encode()).out
+
+
+def places(value, path=()):
+    for step, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+        yield (*path, step)
+        yield from places(item, (*path, step))
+
+
+ANY_JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["name", "size", "x"]), inner),
+    max_leaves=3,
+)
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.sampled_from(list(places(JOB))), ANY_JSON)
+def test_no_value_anywhere_brings_a_traceback(path, value):
+    parent = job = copy.deepcopy(JOB)
+    for step in path[:-1]:
+        parent = parent[step]
+    parent[path[-1]] = value
+    verdict = validation.validate(*documents.parse(json.dumps(job).encode(), ""))
+    assert (verdict.job is None) == bool(verdict.problems)
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.integers(0, len(CLEAN)), st.integers(0, 5), st.text("\t\n\r :-[]{}&*!|>'\"#%?<\0\x85", max_size=4))
+def test_no_slip_of_the_keyboard_brings_a_traceback(at, cut, typed):
+    text = CLEAN[:at] + typed + CLEAN[at + cut :]
+    with contextlib.suppress(UserError):
+        for document in validation.jobs_among(documents.parse(text.encode(), ""), ""):
+            assert all(1 <= one.line <= len(text.splitlines()) for one in validation.validate(document).problems)
+
+
+def test_the_editors_schema_agrees_with_check(oarlock):
+    import jsonschema
+
+    schema = oarlock("schema").json
+    assert schema == json.loads((REPOSITORY / "schemas/trainingjob.json").read_text())
+    jsonschema.Draft7Validator.check_schema(schema)
+    validator = jsonschema.Draft7Validator(schema)
+    for example in validation.jobs_among(documents.read(str(REPOSITORY / "examples")), ""):
+        validator.validate(example.content)
+    for case in ("a typo", "typo in a choice", "wrong version", "missing", "quoted count", "too few", "gigabytes"):
+        assert not validator.is_valid(yaml.safe_load(spellings.REFUSED[case][0])), case
+    assert not validator.is_valid(yaml.safe_load(changed("0.0003", "0")))
