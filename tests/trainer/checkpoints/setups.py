@@ -3,7 +3,9 @@
 import contextlib
 import errno
 import os
+import runpy
 import signal
+import sys
 import threading
 import time
 from pathlib import Path
@@ -15,7 +17,10 @@ from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_optimizer_st
 from oarlock_trainer.checkpoints import cadence, files, store
 from oarlock_trainer.checkpoints.checkpointer import Checkpoints
 from oarlock_trainer.checkpoints.saver import Saver
-from tests.trainer.harness import before_step
+from oarlock_trainer.evaluation import Evaluator
+from tests.trainer.harness import CORPUS, before_step
+
+EVALUATED = {"data": {"eval": str(CORPUS)}, "evaluation": {"everySteps": 1, "samples": 2}}
 
 
 def wait_until(condition):
@@ -51,6 +56,11 @@ def before_call(owner, name, action, rank=None):
         setattr(owner, name, patched)
 
     return setup
+
+
+def eval_losses(*losses):
+    remaining = list(losses)
+    return set_value(Evaluator, "run", lambda *_: {"eval_loss": remaining.pop(0)})
 
 
 def steps_trained(run):
@@ -119,6 +129,9 @@ def note_final_state(path):
 
 
 def full_state(engine):
+    if engine.zero_optimization_stage() in (1, 2):
+        # DeepSpeed links its accessors after the first parameter group's first step, and so misses the other groups.
+        engine.optimizer._relink_hp_params_optimizer_state()
     state = {}
     for name, parameter in engine.module.named_parameters():
         plain = engine.zero_optimization_stage() == 0
@@ -129,6 +142,12 @@ def full_state(engine):
             )
             state[f"{name} {moment}"] = value.clone()
     return state
+
+
+def as_main(module, arguments):
+    """`python -m`, for a process that has its imports done."""
+    sys.argv = [module, *map(str, arguments)]
+    runpy.run_module(module, run_name="__main__")
 
 
 def await_commit(root, step):

@@ -8,10 +8,10 @@ import re
 
 import pytest
 
+from oarlock.api.quantity import parse_bytes
 from oarlock_trainer import export
 from oarlock_trainer.checkpoints import checkpointer, files, snapshot, space, store
 from oarlock_trainer.checkpoints.manifest import checksum
-from oarlock_trainer.checkpoints.quantity import quantity_bytes
 from tests.trainer.checkpoints import setups
 from tests.trainer.checkpoints.builders import contents, debris, flip_a_byte, steps
 from tests.trainer.checkpoints.setups import before_call, reasons, set_value, steps_trained, wait_until
@@ -75,7 +75,9 @@ def test_another_optimizer_is_refused(stopped):
     assert steps(stopped) == [4, 2]
 
 
-@pytest.mark.parametrize("pause", [(store.Writer, "commit"), pytest.param((files, "write_durably"), marks=CI)], ids=str)
+@pytest.mark.parametrize(
+    "pause", [(store.Writer, "commit"), pytest.param((files, "write_durably"), marks=CI)], ids=lambda pause: pause[1]
+)
 def test_a_superseded_attempt_that_keeps_writing_changes_nothing(reference, stopped, tmp_path, pause):
     paused, go_on = tmp_path / "paused", tmp_path / "go-on"
     hold = before_call(*pause, lambda *_: (paused.touch(), wait_until(go_on.exists)))
@@ -169,7 +171,7 @@ def test_short_memory_makes_saves_block(reference, tmp_path):
 def test_a_small_volume_is_refused_with_a_size_that_will_do(tmp_path, fields):
     spec = job({"volume": {"size": "1Mi"}, "everySteps": 1}, model=WIDE, **fields)
     run = train(spec, tmp_path, check=False, setup=setups.volume_of(lambda: 2**20))
-    advised = quantity_bytes(re.match(r"InvalidConfig: .* Set checkpoint.volume.size to (\w+),", run.failure)[1])
+    advised = parse_bytes(re.match(r"InvalidConfig: .* Set checkpoint.volume.size to (\w+),", run.failure)[1])
     assert run.metrics == []
 
     def check_use(*_):
@@ -192,6 +194,16 @@ def test_training_waits_for_a_claim_that_can_grow(tmp_path, grows):
     assert steps(tmp_path) == [4] if grows else "The claim has not grown" in run.failure
 
 
+def test_an_attempt_that_starts_on_a_full_volume_waits_for_room(reference, stopped):
+    tries = itertools.count()
+
+    def refuse(*_):
+        if next(tries) == 0:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    reference.check(train(reference.spec, stopped, 2, setup=before_call(store.Writer, "begin", refuse)))
+
+
 def test_a_job_with_work_to_lose_goes_on_in_a_small_volume(reference, stopped):
     run = train(reference.spec, stopped, 2, setup=setups.volume_of(lambda: 2**20))
     assert reasons(run) == ["VolumeTooSmall"]
@@ -210,6 +222,12 @@ def test_nodes_that_do_not_share_the_volume_are_told_so(reference, stopped, tmp_
     run = train(reference.spec, own[0], 2, check=False, nodes=2, setup=faults, env={"OARLOCK_CHECKPOINT_DIR": "."})
     assert re.match("InvalidConfig: rank 1 does not see .*ReadWriteMany", run.failure)
     assert (run.events, steps(stopped)) == ([], [4, 2])
+
+
+@pytest.mark.slow
+def test_a_deepspeed_format_that_cannot_be_resumed_is_refused_before_step_1(tmp_path):
+    run = train(job(deepspeed={"zero_optimization": {"elastic_checkpoint": True}}), tmp_path, check=False)
+    assert (re.match("InvalidConfig: .*elastic_checkpoint", run.failure) is not None, run.metrics) == (True, [])
 
 
 def test_a_read_only_volume_is_named_as_the_cause(tmp_path):

@@ -1,29 +1,31 @@
 """Intervals, retention, finished jobs, forks, and what other tools make of a checkpoint."""
 
+import errno
+import itertools
 import os
 import re
 import shutil
-import subprocess
-import sys
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
 from oarlock_trainer.checkpoints import cadence, store
-from oarlock_trainer.evaluation import Evaluator
+from oarlock_trainer.checkpoints.checkpointer import Checkpoints
 from tests.trainer.checkpoints import setups
 from tests.trainer.checkpoints.builders import contents, steps
-from tests.trainer.checkpoints.setups import reasons, set_value, steps_trained, wait_until
-from tests.trainer.harness import CORPUS, LLAMA, before_step, job, stop_after, train
+from tests.trainer.checkpoints.setups import (
+    EVALUATED,
+    before_call,
+    eval_losses,
+    reasons,
+    set_value,
+    steps_trained,
+    wait_until,
+)
+from tests.trainer.harness import LLAMA, before_step, forks, job, stop_after, train
 
 CI = [pytest.mark.slow, pytest.mark.ci]
-EVALUATED = {"data": {"eval": str(CORPUS)}, "evaluation": {"everySteps": 1, "samples": 2}}
-
-
-def eval_losses(*losses):
-    remaining = list(losses)
-    return set_value(Evaluator, "run", lambda *_: {"eval_loss": remaining.pop(0)})
 
 
 def fork(source, start_from=(), **trainer):
@@ -48,6 +50,15 @@ def test_the_best_are_kept_across_restarts(tmp_path):
     assert (run.told("checkpoint")[0]["step"], run.told("checkpoint")[0]["bestStep"]) == (8, 2)
 
 
+def test_a_loss_whose_save_failed_does_not_count_as_the_best(tmp_path):
+    writes = itertools.count()
+    first_fails = setups.failing_writes(errno.EIO, lambda: next(writes) == 0)
+    retries = before_step(2, lambda loop: wait_until(lambda: loop.checkpoints.wants_save))
+    spec = job({"keepLast": 1, "keepBest": 1}, **EVALUATED)
+    train(spec, tmp_path, setup=[*first_fails, retries, eval_losses(1.0, 4.0, 2.0, 3.0)])
+    assert steps(tmp_path) == [4, 3]
+
+
 def test_a_finished_job_does_nothing(reference, finished):
     before = contents(finished)
     run = train(reference.spec, finished, 2)
@@ -58,6 +69,13 @@ def test_a_finished_job_with_more_steps_trains_further(finished, tmp_path):
     longer = train(job(steps=8), finished, 2)
     assert steps_trained(longer) == [7, 8]
     torch.testing.assert_close(longer.weights(), train(job(steps=8), tmp_path / "8", 2).weights(), rtol=0, atol=0)
+
+
+@pytest.mark.slow
+def test_a_job_goes_on_at_another_precision_and_learning_rate(reference, stopped):
+    run = train(job(steps=6, precision="bf16", optimizer={"learningRate": 0.001}), stopped, 2)
+    assert (steps_trained(run), run.metrics[-1]["learning_rate"]) == ([5, 6], 0.001)
+    assert run.losses[5] == pytest.approx(reference.unbroken.losses[5], abs=0.02)
 
 
 def test_a_damaged_export_is_made_again(reference, finished):
@@ -92,6 +110,26 @@ def test_a_fork_of_the_weights_equals_a_new_run_from_the_exported_model(finished
     torch.testing.assert_close(forked.weights(), fresh.weights(), rtol=0, atol=0)
 
 
+def test_a_fork_of_everything_counts_steps_from_the_originals_start(reference, tmp_path):
+    def forked(steps):
+        spec = fork(reference.unbroken.root, {"restore": "All"}, steps=steps)
+        return train(spec, tmp_path, check=steps > 5)
+
+    assert re.match("InvalidConfig: .*goes on from step 6, but this job ends at step 5", forked(5).failure)
+    torch.testing.assert_close(forked(6).weights(), reference.unbroken.weights(), rtol=0, atol=0)
+    assert steps_trained(forked(7)) == [7]
+
+
+def test_a_fork_of_a_running_job_takes_a_newer_checkpoint_if_its_own_was_pruned(reference, stopped, tmp_path):
+    def move_on(*_):
+        shutil.copytree(newer, stopped / newer.name)
+        shutil.rmtree(stopped / "step-000004-w1")
+
+    newer = reference.unbroken.root / "step-000006-w1"
+    run = train(fork(stopped, steps=1), tmp_path / "fork", setup=before_call(Checkpoints, "restore", move_on))
+    assert run.events[0]["message"] == "Took step 6 of other"
+
+
 def test_a_fork_from_the_best(tmp_path):
     train(job({"keepBest": 1}, **EVALUATED), tmp_path / "other", setup=eval_losses(3.0, 1.0, 2.0, 2.0))
     run = train(fork(tmp_path / "other", {"step": "Best", "restore": "All"}, seed=1), tmp_path / "fork")
@@ -122,8 +160,9 @@ def test_deepspeed_loads_a_checkpoint_itself(tmp_path, stage):
         assert loop.engine.deepspeed.load_checkpoint(tmp_path / "other", tag="step-000002-w1")[0]
 
     def derail(loop):
-        for tensor in loop.engine.deepspeed.module.parameters():
-            getattr(tensor, "ds_tensor", tensor).data.mul_(0.5)
+        for shard in loop.checkpoints._state.shards():
+            shard.weights.data.mul_(0.5)
+        loop.checkpoints._state.spread_weights()
 
     loaded = train(spec, tmp_path / "own", 2, setup=[before_step(2, derail), before_step(3, load_step_2)])
     assert loaded.losses[2] != unbroken.losses[2]
@@ -136,8 +175,11 @@ def test_deepspeeds_tools_convert_a_checkpoint(tmp_path, stage):
     setup = setups.note_final_state(tmp_path / "state.pt")
     run = train(job(zero={"stage": stage}), tmp_path / "volume", 2, setup=setup)
 
-    def tool(*arguments):
-        subprocess.run([sys.executable, "-m", *map(str, arguments)], check=True)
+    def tool(module, *arguments):
+        process = forks().Process(target=setups.as_main, args=(module, arguments))
+        process.start()
+        process.join()
+        assert process.exitcode == 0
 
     tool("deepspeed.utils.zero_to_fp32", run.root, tmp_path / "out", "--tag=step-000004-w1", "--safe_serialization")
     torch.testing.assert_close(load_file(tmp_path / "out/model.safetensors"), run.weights(), rtol=0, atol=0)

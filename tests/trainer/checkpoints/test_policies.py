@@ -9,7 +9,7 @@ from kubernetes.utils import parse_quantity
 
 from oarlock.api.checkpoint import Checkpoint, Volume
 from oarlock_trainer.checkpoints import cadence, retention
-from oarlock_trainer.checkpoints.quantity import as_quantity, quantity_bytes
+from oarlock_trainer.checkpoints.quantity import as_quantity
 from oarlock_trainer.checkpoints.store import Entry
 from tests.trainer.checkpoints.builders import entry
 
@@ -91,12 +91,7 @@ def test_failed_saves_back_off_until_one_succeeds(intervals, next_at):
     assert clock.next_at == 2
 
 
-@pytest.mark.parametrize("text", ["7", "5k", "1.5Ki", "3M", "10Mi", "2G", "0.5Gi", "1T", "1Ti", "1P", "2Pi"])
-def test_reads_quantities_as_kubernetes_does(text):
-    assert quantity_bytes(text) == parse_quantity(text)
-
-
 @settings(derandomize=True, deadline=None)
 @given(st.integers(1, 2**48))
 def test_advised_sizes_are_enough_and_not_much_more(size):
-    assert size <= quantity_bytes(as_quantity(size)) <= size * 1.12 + 2**20
+    assert size <= parse_quantity(as_quantity(size)) <= size * 1.12 + 2**20

@@ -36,6 +36,7 @@ class Position(NamedTuple):
 class _Flight:
     step: int
     kept_losses: Future[list[float]]
+    earlier_losses: list[float]
 
 
 class Checkpoints:
@@ -68,7 +69,7 @@ class Checkpoints:
             return
         with pulse.waiting_for("Verifying the checkpoint"):
             self._writer, found, self._own = resume.take_over(root, self._fingerprint, found, self._peers)
-            self._start = self._own.entry or resume.fork(job, self._peers)
+            self._start = self._own.entry or resume.fork(job, total_steps, self._peers)
         self.writer = self._writer.number
         self.has_weights = bool(self._start and self._start.manifest and self._start.manifest.has_all_parameters)
         self._kept = [entry for entry in found.entries if entry.folder not in self._own.damage]
@@ -78,12 +79,18 @@ class Checkpoints:
     def restore(self, engine: Any) -> Position:
         """Load the starting point into a DeepSpeedEngine, and make sure that the volume is large enough."""
         self._state = EngineState(engine)
+        if self._start and not self._own.entry and not self._peers.leader(self._start.folder.exists):
+            # The other job still runs, and has pruned it while the model was being built.
+            with pulse.waiting_for("Verifying the checkpoint"):
+                self._start = resume.fork(self._job, self._total_steps, self._peers)
         position = self._load(self._start) if self._start else Position(0, 0, {})
         by_part = dict(self._peers.exchange((self._state.model_part, self._state.estimated_bytes())))
         room = space.Space(self._root, self._spec, *map(sum, zip(*by_part.values(), strict=True)))
         self._peers.leader(lambda: room.check(must_fit=self._own.entry is None))
         self._saver = saver.Saver(self._writer, self._peers, self._spec, room, self._own.damage)
         self._cadence = Cadence(self._spec, self._job.failures, self._job.running_seconds, time.monotonic())
+        if position.step >= self._total_steps:
+            self.save(position, wait=True)  # A fork with no step to train still needs a checkpoint to go on from.
         return position
 
     @property
@@ -184,9 +191,9 @@ class Checkpoints:
             self._cadence.saved(began_at, (now if blocking else copied_at) - began_at, now - copied_at)
             return kept_losses
 
-        self._flight = flight = _Flight(manifest.step, self._thread.submit(write))
+        self._flight = flight = _Flight(manifest.step, self._thread.submit(write), self._losses)
         if manifest.eval_loss is not None:
-            self._losses.append(manifest.eval_loss)
+            self._losses = [*self._losses, manifest.eval_loss]
         if blocking:
             flight.kept_losses.exception()
         return flight
@@ -194,7 +201,11 @@ class Checkpoints:
     def _land(self) -> None:
         """Wait for the save in flight. All ranks learn its outcome here, at one step, so `due` stays the same."""
         flight, self._flight = self._flight, None
-        if flight is not None and not isinstance(flight.kept_losses.exception(), OSError):
+        if flight is None:
+            return
+        if isinstance(flight.kept_losses.exception(), OSError):
+            self._losses = flight.earlier_losses
+        else:
             self._losses, self._saved_step = flight.kept_losses.result(), flight.step
 
     def _persist(self, work: Callable[[], object]) -> None:

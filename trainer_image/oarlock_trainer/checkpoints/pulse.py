@@ -1,7 +1,8 @@
 """Signs of life while the loop waits for the volume. They come as bytes move, so a dead volume counts as a hang."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 
 from oarlock_agent import client
@@ -29,6 +30,15 @@ def beat() -> None:
     if activity and time.monotonic() - _last_at >= _INTERVAL_SECONDS:
         _last_at = time.monotonic()
         client.heartbeat(activity)
+
+
+def during(work: Callable[[], object]) -> None:
+    """Work that shows no progress, and bounds its own time."""
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(work)
+        while not wait([running], _INTERVAL_SECONDS).done:
+            beat()
+        running.result()
 
 
 def sleep(seconds: float) -> None:

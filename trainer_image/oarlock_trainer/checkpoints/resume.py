@@ -9,7 +9,7 @@ from oarlock.api.base import Json
 from oarlock.api.checkpoint import StartFrom
 from oarlock.api.trainer_input import TrainerInput
 from oarlock_agent import client
-from oarlock_trainer.checkpoints import files, pulse, retention, store
+from oarlock_trainer.checkpoints import files, pulse, retention, space, store
 from oarlock_trainer.checkpoints.manifest import Completion, Damaged, Manifest, NewerFormat, Record
 from oarlock_trainer.checkpoints.peers import Peers
 from oarlock_trainer.checkpoints.store import Entry, Writer
@@ -81,7 +81,7 @@ def take_over(root: Path, fingerprint: Json, found: Survey, peers: Peers) -> tup
     return writer, now, choice
 
 
-def fork(job: TrainerInput, peers: Peers) -> Entry | None:
+def fork(job: TrainerInput, total_steps: int, peers: Peers) -> Entry | None:
     """The other job's checkpoint that `startFrom` names."""
     start_from = job.checkpoint.start_from
     if start_from is None:
@@ -92,6 +92,11 @@ def fork(job: TrainerInput, peers: Peers) -> Entry | None:
     choice = _first_whole(peers.leader(lambda: _candidates(source, start_from)), peers)
     if choice.entry is None:
         raise CheckpointUnusable(f"checkpoint.startFrom: no checkpoint verifies. {choice.damage_text}")
+    if start_from.restore == "All" and choice.entry.step > total_steps:
+        raise InvalidConfig(
+            f"checkpoint.startFrom: restore: All goes on from step {choice.entry.step}, but this job ends at step "
+            f"{total_steps}. Count trainer.steps from the other job's start, or use restore: Weights."
+        )
     if choice.damage and peers.leads:
         client.event("CheckpointDamaged", f"startFrom falls back to step {choice.entry.step}. {choice.damage_text}")
     return choice.entry
@@ -175,7 +180,7 @@ def _take_writer(root: Path, peers: Peers) -> Writer:
         (probe / str(peers.rank)).touch()
 
     try:
-        writer, probe = peers.leader(take)
+        writer, probe = peers.leader(lambda: space.once_there_is_room(take))
         peers.each(sign)
     except OSError as error:
         if error.errno not in files.FORBIDDEN:

@@ -14,7 +14,7 @@ import torch
 from oarlock.api.base import Json
 from oarlock.api.checkpoint import Checkpoint
 from oarlock_agent import client
-from oarlock_trainer.checkpoints import files, retention, store
+from oarlock_trainer.checkpoints import files, pulse, retention, store
 from oarlock_trainer.checkpoints.manifest import Completion, Manifest
 from oarlock_trainer.checkpoints.peers import Peers
 from oarlock_trainer.checkpoints.space import Space
@@ -104,7 +104,7 @@ class Saver:
             client.event("CheckpointNotPruned", f"An old checkpoint stays until the next save: {error}")
         if on_commit:
             try:
-                on_commit(own.folder, own.manifest.summary(), rated[:1] == [own])
+                pulse.during(partial(on_commit, own.folder, own.manifest.summary(), rated[:1] == [own]))
             except Exception as error:
                 client.event("CheckpointNotLogged", f"Step {own.step} is saved, but was not logged: {error!r}")
         return [entry.eval_loss for entry in rated if entry.eval_loss is not None]

@@ -3,18 +3,36 @@
 import math
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from oarlock.api.checkpoint import Checkpoint
+from oarlock.api.quantity import parse_bytes
 from oarlock_agent import client
-from oarlock_trainer.checkpoints import pulse, store
-from oarlock_trainer.checkpoints.quantity import as_quantity, quantity_bytes
+from oarlock_trainer.checkpoints import files, pulse, store
+from oarlock_trainer.checkpoints.quantity import as_quantity
 from oarlock_trainer.errors import InvalidConfig
+
+T = TypeVar("T")
 
 GROWTH_SECONDS = 300.0
 # Logs and metrics, and the file system's own share of a claim.
 _MARGIN = 1.1
+
+
+def once_there_is_room(work: Callable[[], T]) -> T:
+    """On a volume with no room even for a folder, give the claim time to grow, or its owner time to clear it."""
+    deadline = time.monotonic() + GROWTH_SECONDS
+    with pulse.waiting_for("Waiting for room on the checkpoint volume, which is full"):
+        while True:
+            try:
+                return work()
+            except OSError as error:
+                if error.errno not in files.FULL or time.monotonic() > deadline:
+                    raise
+            pulse.sleep(1)
 
 
 @dataclass
@@ -41,7 +59,7 @@ class Space:
         volume = self.spec.volume
         limit = volume.max_size or volume.size
         # A claim whose size was just raised grows too.
-        can_grow = limit is not None and quantity_bytes(limit) >= needed / _MARGIN
+        can_grow = limit is not None and parse_bytes(limit) >= needed / _MARGIN
         if can_grow and must_fit and self._grows():
             return
         if volume.existing_claim:
