@@ -1,0 +1,82 @@
+"""The command as users install it: outside the checkout, and without torch unless they ask for the trainer."""
+
+import json
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.cli.process import Command
+from tests.cli.test_convert import PYTORCH_JOB
+from tests.e2e.jobs import manifest
+from tests.sandbox.layout import REPOSITORY
+
+
+def call(*command):
+    subprocess.run(command, check=True)
+
+
+def committed_copy(folder):
+    """With what is not committed yet."""
+    listing = ["git", "-C", REPOSITORY, "ls-files", "--cached", "--others", "--exclude-standard", "-z"]
+    for name in subprocess.check_output(listing, text=True).split("\0"):
+        if (REPOSITORY / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(REPOSITORY / name, folder / name)
+    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for arguments in (["init", "--quiet"], ["add", "."], ["commit", "--quiet", "--message=test"]):
+        call(*git, *arguments)
+    return folder
+
+
+def lend_the_trainer_extra(venv):
+    """Installing torch takes minutes, so this environment's own is put behind the new one's packages."""
+    [site] = venv.glob("lib/python*/site-packages")
+    (site / "lent.pth").write_text(sysconfig.get_path("purelib"))
+    torchrun = Path(sysconfig.get_path("scripts"), "torchrun").read_text().partition("\n")[2]
+    (venv / "bin/torchrun").write_text(f"#!{venv}/bin/python\n{torchrun}")
+    (venv / "bin/torchrun").chmod(0o755)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("origin", [pytest.param("wheel", marks=pytest.mark.ci), "git"])
+def test_the_installed_command_works_without_torch_and_trains_with_it(tmp_path, monkeypatch, origin):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    source, venv = committed_copy(tmp_path / "source"), tmp_path / "venv"
+    pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+    requirement = f"oarlock @ git+file://localhost{source}"
+    if origin == "wheel":
+        call(*pip, "wheel", "--no-deps", f"--wheel-dir={tmp_path}", source)
+        [requirement] = tmp_path.glob("*.whl")
+    call(sys.executable, "-m", "venv", "--without-pip", venv)
+    constraint = f"--constraint={REPOSITORY / 'requirements/cli.txt'}"
+    call(*pip, f"--python={venv}/bin/python", "install", "--no-compile", constraint, requirement)
+    tiny = yaml.safe_load((source / "examples/tiny.yaml").read_text())
+    tiny["spec"]["trainer"]["steps"] = 20
+    shutil.rmtree(source)
+    assert not list(venv.glob("lib/*/site-packages/torch")) + list(venv.glob("lib/*/site-packages/kopf"))
+
+    def oarlock(*arguments, code=0, program="oarlock"):
+        env = {"PYTHONPATH": "", "PATH": "/usr/bin:/bin"}
+        return Command(*arguments, cwd=tmp_path, env=env, program=[venv / "bin" / program]).ends_with(code)
+
+    files = {"tiny": tiny, "script": manifest("script", command=["echo", "hello"]), "kubeflow": PYTORCH_JOB}
+    for name, content in files.items():
+        (tmp_path / name).write_text(json.dumps(content))
+    assert "Usage: kubectl oarlock" in oarlock("--help", program="kubectl-oarlock").out
+    assert "Estimate skipped" in oarlock("check", "tiny").out
+    assert "kind: TrainingJob" in oarlock("convert", "kubeflow").out
+    assert "[script-1] hello" in oarlock("run", "script").out
+    assert "install oarlock[trainer]" in oarlock("run", "tiny", code=1).err
+    for command in ("watch", "logs", "suspend", "resume", "checkpoints", "download"):
+        assert oarlock(command, "tiny", "--kubeconfig=absent", code=1).err.startswith("error: ")
+
+    lend_the_trainer_extra(venv)
+    oarlock("run", "tiny")
+    losses = [json.loads(line)["loss"] for line in (tmp_path / "checkpoints/metrics.jsonl").read_text().splitlines()]
+    assert losses[-1] < 0.8 * losses[0]
+    assert oarlock("checkpoints", "--dir=checkpoints").out.splitlines()[1].split()[:2] == ["final", "20"]
