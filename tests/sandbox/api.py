@@ -52,7 +52,8 @@ class Api:
 
     def watch(self, collection: str, seconds: int) -> Iterator[tuple[str, Object]]:
         """Every object as it is now, then each change for a while."""
-        query = {"watch": "1", "timeoutSeconds": seconds}
+        # With no version named, the server waits for a sign of life that an etcd before 3.4.31 never gives.
+        query = {"watch": "1", "timeoutSeconds": seconds, "resourceVersion": "0"}
         with self._request("GET", collection, timeout=seconds + 30, params=query, stream=True) as response:
             response.raise_for_status()
             for line in response.iter_lines(chunk_size=None):
