@@ -81,7 +81,7 @@ REFUSED = {
     "label with a space": (changed("  name: spelled", "  name: spelled\n  labels: {run: a b}"), "5: metadata.labels.run: must be at most 63"),
     "namespace": (changed("  name: spelled", "  name: spelled\n  namespace: Team_A"), "5: metadata.namespace: must be"),
     "gigabytes": (changed("1Gi", "1GB"), '11: spec.checkpoint.volume.size: must be a size such as 500Gi or 2T, not "1GB"'),
-    "name": (changed("spelled", "7b"), "4: metadata.name: metadata.name becomes a hostname"),
+    "name": (changed("spelled", "7b"), "4: metadata.name: becomes a hostname"),
     "a rule": (changed("steps: 1000", "steps: 1000\n    epochs: 1"), "15: spec.trainer.steps: set exactly one of steps and epochs"),
     "a rule on sizes": (changed("1Gi", "1Gi, maxSize: 1G"), "11: spec.checkpoint.volume.maxSize: maxSize must be at least size"),
     "a rule on whole numbers": (changed("steps: 1000", "steps: 1\n    deepspeed: {}\n    lossScale: {min: 100000}"), "17: spec.trainer.lossScale: initial (65536"),
@@ -92,6 +92,8 @@ REFUSED = {
     "template": (changed("nodes: 2", "nodes: {{ nodes }}"), "6: a key must be a name"),
     "infinity": (changed("0.0003", ".inf"), "16: .inf is not a number"),
     "text after a separator": (f"{OTHER}--- job\n{CLEAN}".encode(), "4: only a comment may follow ---"),
+    "pasted with its fence": (f"```yaml\n{CLEAN}```\n".encode(), "1: not valid YAML: found character that cannot start any token; remove the lines of backticks"),
+    "a no-break space": (changed("nodes: 2", "nodes:\u00a02"), "6: a character here looks like a space"),
     "a list": (b"- 1\n", "1: expected a Kubernetes object"),
 }  # fmt: skip
 

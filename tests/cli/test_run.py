@@ -110,6 +110,13 @@ def test_killing_the_command_still_saves_and_leaves_nothing_running(job):
 
 
 @pytest.mark.slow
+def test_a_reader_that_leaves_is_taken_for_ctrl_c(job):
+    head = ["bash", "-o", "pipefail", "-c", '"$0" -m oarlock.cli "$@" | head -1', sys.executable]
+    job.write(env=variables(FAULT="crash"), recovery={"maxRestarts": 100})  # so that it keeps printing
+    assert job.start(program=head).ends_with(130).err.startswith("Stopped.")
+
+
+@pytest.mark.slow
 def test_a_killed_agent_takes_its_workers_along_and_is_replaced(job):
     with job.start_and_hold() as run:
         agent = psutil.Process(run.process.pid).children()[-1]

@@ -1,5 +1,6 @@
 """The commands and their options. Each hands over to a module of its own, imported only then."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -242,6 +243,7 @@ def completion(shell: Annotated[Shells, typer.Argument(metavar="SHELL", help="ba
 def main() -> None:
     from typer._completion_classes import completion_init
 
+    gc.set_threshold(50_000)  # Imports make many objects and little garbage.
     completion_init()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

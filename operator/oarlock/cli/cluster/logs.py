@@ -21,6 +21,7 @@ from oarlock.cli.display import failure_line
 from oarlock.cli.terminal import UserError, printable, remark
 
 _CALLS_AT_ONCE = 8
+_MOST_STREAMS = 64
 _NEW_PODS_SECONDS = 2
 _ATTEMPT_START = re.compile(r"\[oarlock\] attempt ([0-9]+) starts$")
 
@@ -160,6 +161,8 @@ def follow(kubectl: Kubectl, name: str, options: Options) -> None:
     """Until the job has ended. It takes in new pods, and picks up a broken stream where it stopped."""
     job: Json | None = kubectl.job(name)
     assert job is not None
+    if job["spec"]["nodes"] > _MOST_STREAMS and options.node is None:
+        raise UserError(f"following takes a connection for each node, and at most {_MOST_STREAMS}: choose with --node")
     uid, pods = job["metadata"]["uid"], _started_pods(kubectl, job, options)
     if not pods and status_of(job).has_ended:
         return show(kubectl, name, options)

@@ -49,13 +49,10 @@ def versions(kubectl: Kubectl, job: Json, timeout: float | None) -> Iterator[Jso
 
 def _until_disconnected(kubectl: Kubectl, job: Json, seconds: int) -> Iterator[Json | None]:
     name, namespace = job["metadata"]["name"], job["metadata"]["namespace"]
-    current = kubectl.find(JOBS, name)
-    yield current
-    assert current is not None
-    url = (
-        f"/apis/{job['apiVersion']}/namespaces/{namespace}/trainingjobs?watch=1&timeoutSeconds={seconds}"
-        f"&fieldSelector=metadata.name={name}"
-    )
+    url = f"/apis/{job['apiVersion']}/namespaces/{namespace}/trainingjobs?fieldSelector=metadata.name={name}"
+    listing = json.loads(kubectl.call("get", f"--raw={url}", f"--request-timeout={seconds + 5}s"))
+    yield next(iter(listing["items"]), None)
+    url += f"&watch=1&timeoutSeconds={seconds}&resourceVersion={listing['metadata']['resourceVersion']}"
     with output_of(kubectl.command("get", f"--raw={url}", f"--request-timeout={seconds + 5}s")) as events:
         for line in events:
             event = json.loads(line) if line.endswith(b"\n") else {"type": "ERROR"}

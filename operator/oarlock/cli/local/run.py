@@ -5,6 +5,7 @@ import fcntl
 import os
 import queue
 import signal
+import sys
 import time
 import uuid
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ from oarlock.cli.local.conductor import Conductor
 from oarlock.cli.local.machine import Machine
 from oarlock.cli.manifests import documents, validation
 from oarlock.cli.manifests.documents import Document
-from oarlock.cli.terminal import EXIT_FAILED, EXIT_INTERRUPTED, UserError, remark
+from oarlock.cli.terminal import EXIT_FAILED, EXIT_INTERRUPTED, UserError, printable, remark
 
 _PASS_SECONDS = 0.1
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -48,7 +49,7 @@ def run(file: str, options: Options) -> int:
 
     def on_line(index: int, line: str) -> None:
         if not options.quiet:
-            lines.put(f"[{job.metadata.name}-{index}] {line}")
+            lines.put(f"[{job.metadata.name}-{index}] {printable(line)}")
 
     with contextlib.ExitStack() as stack:
         signals, held_files = stack.enter_context(_noting_signals()), []
@@ -173,6 +174,8 @@ def _conduct(conductor: Conductor, display: Display, lines: queue.SimpleQueue[st
             display.show(status)
         except OSError:  # The pipe or the terminal is gone, and the save must still be seen through.
             signals.append(signal.SIGPIPE)
+            with open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), sys.stdout.fileno())
         time.sleep(max(0, began + _PASS_SECONDS - time.monotonic()))
 
 

@@ -4,6 +4,7 @@ Without root nothing can be mounted, so each mount path is replaced wherever the
 """
 
 import base64
+import hashlib
 import os
 import re
 import shlex
@@ -55,7 +56,7 @@ class Surroundings:
             return str(folder)
         # The same in every run, since a model's path is a part of what makes two runs the same.
         links = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "oarlock" / "links"
-        link = links / base64.urlsafe_b64encode(bytes(folder)).decode()[-200:].rstrip("=")
+        link = links / hashlib.sha256(bytes(folder)).hexdigest()[:16]
         links.mkdir(parents=True, exist_ok=True)
         if not link.is_symlink():
             link.symlink_to(folder)

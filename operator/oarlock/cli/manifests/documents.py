@@ -6,7 +6,7 @@ import json
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,11 @@ FieldPath = tuple[str | int, ...]
 _PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _SEPARATOR = re.compile(r"^---(.*)$", re.MULTILINE)
 _HALF_CHARACTER = re.compile(r"(?<=\\u)d[89a-f]", re.IGNORECASE)
+_LOOKS_LIKE_A_SPACE = (
+    r"^ *(-|[\w./-]+:)?[\u00a0\u2000-\u200b\u202f\u3000]",
+    "a character here looks like a space and is not one, as in text copied from a page: type it again",
+)
+_NOT_UTF_8 = ("\ufffd", "this is not UTF-8, and is read as \ufffd: save the file as UTF-8")
 _MAX_VALUES = 500_000
 _SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -101,12 +106,20 @@ def parse(data: bytes, file: str) -> list[Document]:
         documents = _json_documents(text, file) or list(_yaml_documents(text, file))
     except RecursionError:
         raise Unreadable(file, 1, "it is nested too deeply") from None
-    if documents and "\ufffd" in text:
-        line = text.count("\n", 0, text.index("\ufffd")) + 1
-        warning = Problem(file, line, "", "this is not UTF-8, and is read as \ufffd: save the file as UTF-8", True)
-        first = documents[0]
-        documents[0] = Document(file, first.content, first.place, (warning, *first.warnings))
+    except Unreadable:
+        if space := next(_odd_characters(text, file, _LOOKS_LIKE_A_SPACE), None):
+            raise Unreadable(file, space.line, space.message) from None
+        raise
+    if documents:
+        warnings = (*_odd_characters(text, file, _LOOKS_LIKE_A_SPACE, _NOT_UTF_8), *documents[0].warnings)
+        documents[0] = replace(documents[0], warnings=warnings)
     return [item for document in documents for item in _items(document)]
+
+
+def _odd_characters(text: str, file: str, *kinds: tuple[str, str]) -> Iterator[Problem]:
+    for pattern, message in kinds:
+        if match := re.search(pattern, text, re.MULTILINE):
+            yield Problem(file, text.count("\n", 0, match.start()) + 1, "", message, warning=True)
 
 
 def _items(document: Document) -> Iterator[Document]:
@@ -122,7 +135,8 @@ def _items(document: Document) -> Iterator[Document]:
 
 def _document(file: str, content: Any, place: _Place, warnings: tuple[Problem, ...] = ()) -> Document:
     if not isinstance(content, dict):
-        raise Unreadable(file, place.line, "expected a Kubernetes object, with apiVersion, kind and metadata")
+        found = json.dumps(content)[:60]
+        raise Unreadable(file, place.line, f"expected a Kubernetes object, with apiVersion and kind, and found {found}")
     return Document(file, content, place, warnings)
 
 
@@ -180,8 +194,11 @@ class _Builder:
     def _syntax_error(self, error: yaml.MarkedYAMLError, text: str) -> Unreadable:
         at = error.problem_mark.line if error.problem_mark else 0
         message = f"not valid YAML: {error.problem}"
-        if re.match(r" *\t", "".join(text.splitlines()[at : at + 1])):
+        written = "".join(text.splitlines()[at : at + 1])
+        if re.match(r" *\t", written):
             message += "; indent with spaces, not tabs"
+        elif written.startswith("```"):
+            message += "; remove the lines of backticks"
         elif error.context_mark and error.context_mark.line != at:
             message += f", {error.context} from line {self._first_line + error.context_mark.line}"
         return Unreadable(self._file, self._first_line + at, message)

@@ -66,7 +66,7 @@ def _wrong_value(error: ErrorDetails, schema: Json) -> str:
     kind, value = error["type"], error["input"]
     shown, described = json.dumps(value, ensure_ascii=False)[:60], schema.get("description", "")
     if kind == "missing":
-        return f"required. {described}".strip()
+        return f"required. {described}".removesuffix(". ")
     if kind in ("literal_error", "enum"):
         meant = closest(str(value), map(str, schema.get("enum", ())))
         advice = f"; did you mean {meant}?" if meant else ""

@@ -69,10 +69,17 @@ def validate(document: Document) -> Verdict:
         found = explanations.explain(error.errors(), _schema()) | found
     errors = [document.problem(path, message) for path, message in found.items()]
     if job is not None:
-        broken = [document.problem(path or ("metadata", "name"), why) for path, why in rules.broken(content, _schema())]
+        broken = [_rule_problem(document, path, why) for path, why in rules.broken(content, _schema())]
         errors += broken or [blame(document, message) for message in _later_problems(job.spec)]
     problems = sorted([*document.warnings, *errors], key=lambda problem: problem.line)
     return Verdict(None if errors else job, problems)
+
+
+def _rule_problem(document: Document, path: FieldPath, message: str) -> Problem:
+    """The rule on the name stands at the object's root, where the API server allows it."""
+    if message.startswith("metadata.name "):
+        return document.problem(("metadata", "name"), message.removeprefix("metadata.name "))
+    return document.problem(path, message)
 
 
 def blame(document: Document, message: str) -> Problem:
@@ -109,7 +116,7 @@ def _envelope_problems(content: Json) -> Iterator[tuple[FieldPath, str]]:
     """The parts that Kubernetes itself defines."""
     for name, right in (("apiVersion", API_VERSION), ("kind", KIND)):
         if content.get(name) != right:
-            yield (name,), f"must be {right}"
+            yield (name,), f"must be {right}" + (f", not {json.dumps(content[name])}" if name in content else "")
     metadata: Any = content.get("metadata")
     for name, value in metadata.items() if isinstance(metadata, dict) else ():
         if name not in _METADATA_FIELDS:
