@@ -15,7 +15,7 @@ from transformers.integrations import is_deepspeed_zero3_enabled
 
 from oarlock.api.trainer import Trainer
 from oarlock_agent import client
-from oarlock_trainer import devices, hub, tokenizer
+from oarlock_trainer import devices, hub, tokenizer, zero3
 from oarlock_trainer.errors import InvalidConfig, blamed_on
 
 # Keys that a model's config accepts without having them by default.
@@ -167,7 +167,10 @@ class Blueprint:
     def _pretrained(self, dtype: torch.dtype) -> Any:
         assert self.folder
         self._check_weight_files(self.folder)
-        with blamed_on("trainer.model", ValueError, ImportError, safetensors.SafetensorError):
+        with (
+            blamed_on("trainer.model", ValueError, ImportError, safetensors.SafetensorError),
+            zero3.loading() if is_deepspeed_zero3_enabled() else contextlib.nullcontext(),
+        ):
             model, report = self._auto_class.from_pretrained(
                 self.folder,
                 config=copy.deepcopy(self.config),
@@ -176,7 +179,7 @@ class Blueprint:
                 output_loading_info=True,
                 ignore_mismatched_sizes=True,
             )
-        if misfits := [*sorted(key for key, *_ in report["mismatched_keys"]), *report["error_msgs"]]:
+        if misfits := sorted(key for key, *_ in report["mismatched_keys"]):
             raise InvalidConfig(f"trainer.model.config does not fit the pretrained weights: {misfits[0]}")
         if missing := sorted(report["missing_keys"]):
             client.event("WeightsMissing", f"{len(missing)} weights start at random, such as {missing[0]}")

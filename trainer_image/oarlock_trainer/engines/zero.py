@@ -12,7 +12,7 @@ from deepspeed.runtime.base_optimizer import ZeROOptimizer
 from deepspeed.runtime.zero.partition_parameters import ZeroParamStatus
 
 from oarlock.api.base import Json
-from oarlock_trainer import devices, optimization
+from oarlock_trainer import devices, optimization, zero3
 from oarlock_trainer.data.batches import IGNORED, MicroBatch, Share, StepBatch
 from oarlock_trainer.engines import StepResult
 from oarlock_trainer.engines.stopwatch import ForwardStopwatch
@@ -38,6 +38,8 @@ class ZeroEngine:
         self._plain = self._stage == 0 and spec.precision == "fp32"
         if self._plain:
             config["gradient_clipping"] = 0.0
+        if self._stage == 3 and not devices.is_gpu(group.device):
+            zero3.return_freed_memory()
 
         self.deepspeed = self._start(settings, config, blueprint, with_weights)
         if spec.compile:

@@ -1,0 +1,79 @@
+"""As much of the Hugging Face hub's HTTP API as its clients need to download a model or stream a data set."""
+
+import hashlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, unquote, urlsplit
+
+COMMIT = "c" * 40
+
+
+class LocalHub(ThreadingHTTPServer):
+    """`repositories` maps owner/name to a folder. Those of the owner `gated` list their files and refuse them."""
+
+    def __init__(self, repositories):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.repositories, self.requests = repositories, []
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def options(self, home):
+        """For the harness. Its ranks imported the hub's client before they had their variables."""
+        url = f"http://127.0.0.1:{self.server_port}"
+
+        def setup():
+            from huggingface_hub import constants, hf_api
+
+            constants.ENDPOINT = hf_api.api.endpoint = url
+            constants.HUGGINGFACE_CO_URL_TEMPLATE = url + "/{repo_id}/resolve/{revision}/{filename}"
+            constants.HF_HUB_CACHE = str(home / "hub")
+
+        return {"setup": [setup], "env": {"HF_ENDPOINT": url, "HF_HOME": home, "HF_UPDATE_DOWNLOAD_COUNTS": "0"}}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def answer(self):
+        path = unquote(urlsplit(self.path).path)
+        self.server.requests.append((self.command, path))
+        words = [word for word in path.split("/") if word not in ("", "api", "models", "datasets")]
+        name, (verb, revision, *rest) = "/".join(words[:2]), words[2:] or ("revision", "main")
+        if (folder := self.server.repositories.get(name)) is None:
+            return self.refuse(401, "RepoNotFound")
+        if revision not in ("main", COMMIT):
+            return self.refuse(404, "RevisionNotFound")
+        files = {file.name: file.read_bytes() for file in folder.iterdir()}
+        entries = [{"type": "file", "path": n, "size": len(c), "oid": _digest(c)} for n, c in files.items()]
+        if verb == "revision":
+            return self.send({"id": name, "sha": COMMIT, "siblings": [{"rfilename": file} for file in files]})
+        if verb == "tree" and not rest:
+            return self.send(entries)
+        if verb == "paths-info":
+            asked = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())["paths"]
+            return self.send([entry for entry in entries if entry["path"] in asked])
+        if name.startswith("gated/"):
+            return self.refuse(401, "GatedRepo")
+        if (content := files.get("/".join(rest))) is None:
+            return self.refuse(404, "EntryNotFound")
+        first, _, last = self.headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")
+        return self.send(content[int(first) : int(last or len(content)) + 1], ETag=_digest(content))
+
+    do_GET = do_HEAD = do_POST = answer
+
+    def refuse(self, status, code):
+        self.send(b"", status, **{"X-Error-Code": code})
+
+    def send(self, content, status=200, **headers):
+        content = content if isinstance(content, bytes) else json.dumps(content).encode()
+        self.send_response(status)
+        for header, value in {"Content-Length": len(content), "X-Repo-Commit": COMMIT, **headers}.items():
+            self.send_header(header, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(content)
+
+    def log_message(self, *_):
+        pass
+
+
+def _digest(content):
+    return hashlib.sha1(content).hexdigest()
