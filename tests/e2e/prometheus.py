@@ -49,7 +49,7 @@ def _by_annotations():
     }
 
 
-def _objects(cluster):
+def _objects(cluster, node):
     chart = monitoring.render(*monitoring.ALL_ON)
     settings = {
         "global": {"scrape_interval": "2s", "evaluation_interval": "2s"},
@@ -70,6 +70,7 @@ def _objects(cluster):
         "volumeMounts": [{"name": name, "mountPath": f"/{name}"} for name in volumes],
     }
     pod = {
+        "nodeName": node,
         "serviceAccountName": NAME,
         "containers": [container],
         "volumes": [{"name": name, **source} for name, source in volumes.items()],
@@ -96,17 +97,17 @@ def _objects(cluster):
 class Prometheus:
     """It lives in the cluster's namespace, and goes with it."""
 
-    def __init__(self, cluster):
-        self._cluster = cluster
+    def __init__(self, cluster, node=None):
+        self._cluster, self.namespace = cluster, cluster.namespace
         tools.install_from_conda_forge(tools.PROMETHEUS)
-        cluster.apply(*_objects(cluster))
+        cluster.apply(*_objects(cluster, node))
 
     def wait_until_scraping(self):
         self._cluster.wait_for(lambda: self.value("count(max by (job) (up) == 1)") == 2, "Prometheus to scrape")
         return self
 
     def ask(self, endpoint, **parameters):
-        url = f"/api/v1/namespaces/{self._cluster.namespace}/pods/{NAME}:9090/proxy/api/v1/{endpoint}"
+        url = f"/api/v1/namespaces/{self.namespace}/pods/{NAME}:9090/proxy/api/v1/{endpoint}"
         response = self._cluster.request("GET", url, params=parameters)
         if not response.ok:
             raise ClusterError(f"Prometheus: {response.text} ({parameters})")
