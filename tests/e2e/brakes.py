@@ -11,10 +11,11 @@ import time
 from oarlock_agent import client
 
 STEP_SECONDS = 0.2
+CRAWL_FROM, CRAWL_SECONDS = 70, 1.5  # so that the job cannot end before the test is done with it
 STALL_SECONDS = 2.5
 SLOW_FORWARD_SECONDS = 0.1
 
-_report = client.report
+_report, _step = client.report, 0
 
 
 def _is_doomed():
@@ -45,11 +46,13 @@ def _slow_down():
 def _stop_requested(ask=client.stop_requested):
     """The trainer asks once in every step."""
     if not (client.checkpoint_dir() / "release").exists():
-        time.sleep(STEP_SECONDS)
+        time.sleep(STEP_SECONDS if _step < CRAWL_FROM else CRAWL_SECONDS)
     return ask()
 
 
 def report(step, *arguments, **metrics):
+    global _step
+    _step = step
     _slow_down()
     _report(step, *arguments, **metrics)
     is_last_rank = int(os.environ["RANK"]) == int(os.environ["WORLD_SIZE"]) - 1

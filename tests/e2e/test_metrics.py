@@ -17,7 +17,7 @@ from tests.e2e.jobs import Job, manifest, mount_scripts, variables
 from tests.e2e.prometheus import Prometheus
 from tests.sandbox.layout import OPERATOR_NAMESPACE
 
-CRASH_AT = 58
+STEPS, CRASH_AT = 140, 58
 ONLY_ON_GPUS = {"Model FLOPs utilization", "GPU utilization", "GPU memory", "GPU power", "GPU temperature"}
 ONLY_FOR_THE_SCRIPT = {"The script's own values", "Stragglers"}
 UNEVEN_SCRIPT = """
@@ -25,7 +25,7 @@ import itertools, os, random, time
 from oarlock_agent import client
 for step in itertools.count(1):
     client.report(step, 1 / step, reward=0.5, compute_seconds=random.uniform(0.1, 0.11) * (1 + int(os.environ["RANK"])))
-    time.sleep(0.25)
+    time.sleep(0.5)
 """
 
 
@@ -37,7 +37,7 @@ def training(cluster, name, suspend=False, **brakes):
     trainer = {
         "model": {"config": {"model_type": "llama", **model}},
         "data": {"train": text, "eval": text, "sequenceLength": 32},
-        "steps": 600,
+        "steps": STEPS,
         "globalBatchSize": 4,
         "microBatchSize": 2,
         "evaluation": {"everySteps": 20, "samples": 4},
@@ -183,7 +183,7 @@ def test_a_run_through_faults_is_accounted_for_on_every_panel(cluster):
     check_dashboards(prometheus, since, job, script)
     assert prometheus.value(f"max(max_over_time({of(job, 'pod_straggler')}[1h]))") == 0
     assert not straggler_events(job)
-    assert prometheus.by("job", f"max by (job) ({of(job, 'job_step')})") == {"monitor": 600, "annotations": 600}
+    assert prometheus.by("job", f"max by (job) ({of(job, 'job_step')})") == {"monitor": STEPS, "annotations": STEPS}
     assert not prometheus.query(f'{{training_job!="", namespace="{OPERATOR_NAMESPACE}"}}')
     (group,) = prometheus.ask("rules")["groups"]
     assert {(rule["health"], rule["state"] == "firing") for rule in group["rules"]} == {("ok", False)}
