@@ -50,7 +50,7 @@ class Run:
     goodput: float
 
 
-def train(cluster: Cluster, steps: int, spared_node: str) -> None:
+def train(cluster: Cluster, steps: int, spared_node: str) -> Job:
     manifest = yaml.safe_load((REPOSITORY / "examples/tiny.yaml").read_text())
     manifest["spec"]["trainer"]["steps"] = steps
     manifest["spec"]["checkpoint"]["everySteps"] = steps // 25
@@ -70,11 +70,12 @@ def train(cluster: Cluster, steps: int, spared_node: str) -> None:
         job.wait_for_phase("Complete", PATIENCE_SECONDS)
     finally:
         cluster.revive(node)
+    return job
 
 
-def read(prometheus: Prometheus, start: float) -> Run:
+def read(prometheus: Prometheus, job: str, start: float) -> Run:
     def series(name: str) -> str:
-        return f'oarlock_job_{name}{{namespace="{prometheus.namespace}"}}'
+        return f'oarlock_job_{name}{{namespace="{prometheus.namespace}", training_job="{job}"}}'
 
     def curve(query: str) -> Curve:
         return [(at - start, value) for _, row in prometheus.history(query, start, end) for at, value in row]
@@ -150,10 +151,10 @@ def main() -> None:
         spared_node = cluster.operator_pods()[0]["spec"]["nodeName"]
         prometheus = Prometheus(cluster, spared_node).wait_until_scraping()
         start = time.time()
-        train(cluster, arguments.steps, spared_node)
+        job = train(cluster, arguments.steps, spared_node)
         complete = f'min(oarlock_job_phase{{namespace="{cluster.namespace}", phase="Complete"}})'
         cluster.wait_for(lambda: prometheus.value(complete), "Prometheus to see the end")
-        run = read(prometheus, start)
+        run = read(prometheus, job.name, start)
     draw(run, arguments.output)
     print(f"{arguments.output}: goodput {run.goodput:.0%};", ", ".join(f"{p} {s:.1f} s" for p, s in run.parts.items()))
 
