@@ -82,6 +82,7 @@ REFUSED = {
     "namespace": (changed("  name: spelled", "  name: spelled\n  namespace: Team_A"), "5: metadata.namespace: must be"),
     "gigabytes": (changed("1Gi", "1GB"), '11: spec.checkpoint.volume.size: must be a size such as 500Gi or 2T, not "1GB"'),
     "name": (changed("spelled", "7b"), "4: metadata.name: becomes a hostname"),
+    "NUL in the name": (changed("spelled", r'"a\0b"'), "4: metadata.name: becomes a hostname"),
     "a rule": (changed("steps: 1000", "steps: 1000\n    epochs: 1"), "15: spec.trainer.steps: set exactly one of steps and epochs"),
     "a rule on sizes": (changed("1Gi", "1Gi, maxSize: 1G"), "11: spec.checkpoint.volume.maxSize: maxSize must be at least size"),
     "a rule on whole numbers": (changed("steps: 1000", "steps: 1\n    deepspeed: {}\n    lossScale: {min: 100000}"), "17: spec.trainer.lossScale: initial (65536"),

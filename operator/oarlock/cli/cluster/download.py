@@ -54,7 +54,7 @@ def download(volume: Volume, step: str | None, path: str | None, target: Path, a
     if as_json:
         print_json({"path": str(destination), "files": len(files), "sizeBytes": total})
     else:
-        print(f"{destination}: {len(files)} files, {size_text(total)}, verified")
+        print(f"{destination}: {len(files)} file{'s' * (len(files) > 1)}, {size_text(total)}, verified")
 
 
 def _inside(path: str) -> str:

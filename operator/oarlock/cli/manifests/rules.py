@@ -1,6 +1,7 @@
 """What the API server does with the CRD's schema: drop nulls, fill in defaults, and evaluate the CEL rules."""
 
 import functools
+import json
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -32,11 +33,16 @@ def as_stored(value: Any, schema: Json) -> Any:
 def broken(value: Any, schema: Json, path: FieldPath = ()) -> Iterator[tuple[FieldPath, str]]:
     """Each rule that a stored object breaks. Those about changing a job do not apply to a new one."""
     for rule in schema.get("x-kubernetes-validations", ()):
-        if "oldSelf" not in rule["rule"] and _compiled(rule["rule"]).eval(data={"self": value}).value() is not True:
+        if "oldSelf" not in rule["rule"] and not _holds(rule["rule"], value):
             yield (*path, *rule.get("fieldPath", "").split(".")[1:]), rule["message"]
     if isinstance(value, dict | list):
         for step, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from broken(item, schema_of(step, schema), (*path, step))
+
+
+def _holds(expression: str, value: Any) -> bool:
+    whole = json.loads(json.dumps(value).replace(r"\u0000", r"\u0001"))  # The library ends a string at a NUL.
+    return _compiled(expression).eval(data={"self": whole}).value() is True
 
 
 @functools.cache
