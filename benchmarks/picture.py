@@ -105,10 +105,9 @@ def _draw_parts(axes: Axes, parts: dict[str, float]) -> None:
     for part, color in COLORS.items():
         axes.barh(0, parts[part], left=left, color=color, label=f"{part} {parts[part]:.0f} s")
         left += parts[part]
-    axes.set_axis_off()
-    axes.legend(
-        loc="upper left", bbox_to_anchor=(0, 0), ncols=7, frameon=False, borderpad=0, handlelength=1, columnspacing=1.2
-    )
+    axes.spines[:].set_visible(False)
+    axes.set(xticks=[], yticks=[0], yticklabels=["in all"])
+    axes.legend(loc="upper left", bbox_to_anchor=(0, 0), ncols=7, frameon=False, fontsize=8.5, handlelength=0.8)
 
 
 def draw(run: Run, path: Path) -> None:
@@ -126,10 +125,9 @@ def draw(run: Run, path: Path) -> None:
         axes.spines[["top", "right"]].set_visible(False)
         for at in run.failures.values():
             axes.axvline(at, color=FAULT, linestyle="--", linewidth=1)
-    for reason, at in run.failures.items():
-        loss.text(
-            at, 0.95, f" {CAPTIONS.get(reason, reason)}", color=FAULT, va="top", transform=loss.get_xaxis_transform()
-        )
+    for row, (reason, at) in enumerate(sorted(run.failures.items(), key=lambda failure: failure[1])):
+        caption = f" {CAPTIONS.get(reason, reason)}"
+        loss.text(at, 0.9 - 0.1 * row, caption, color=FAULT, transform=loss.get_xaxis_transform())
     loss.set(ylabel="loss", xticklabels=[])
     step.set(ylabel="step", xlabel="seconds since kubectl apply", ylim=(0, None))
     _draw_parts(parts, run.parts)
