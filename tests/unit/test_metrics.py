@@ -1,11 +1,14 @@
 """The operator's /metrics, for a job in the simulated cluster."""
 
+import asyncio
 import re
 from types import SimpleNamespace
 
+import aiohttp
 import pytest
 from prometheus_client import REGISTRY, CollectorRegistry, generate_latest
 
+from oarlock.controller import web
 from oarlock.controller.metrics import catalog, own
 from oarlock.controller.metrics.collector import JobCollector
 from oarlock.controller.metrics.samples import MAX_CUSTOM_METRICS
@@ -142,3 +145,19 @@ def test_api_calls_are_counted_by_resource_and_never_by_name(url, resource):
     assert REGISTRY.get_sample_value(
         "oarlock_api_requests_total", {"method": "PUT", "resource": resource, "code": "418"}
     )
+
+
+@pytest.mark.parametrize("accept", ["text/plain", "application/openmetrics-text; version=1.0.0"])
+def test_it_is_served_in_the_format_that_is_asked_for(scraper, accept):
+    async def scrape():
+        server = await web.serve(scraper.registry, "127.0.0.1", 0)
+        async with aiohttp.ClientSession(headers={"Accept": accept}) as session:
+            response = await session.get(f"http://127.0.0.1:{server.addresses[0][1]}/metrics")
+            answer = response.content_type, await response.text()
+        await server.cleanup()
+        return answer
+
+    content_type, text = asyncio.run(scrape())
+
+    assert accept.startswith(content_type)
+    assert 'oarlock_job_step{namespace="team",training_job="job"} 30.0' in text
