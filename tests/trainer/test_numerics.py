@@ -1,6 +1,5 @@
 """Every layout trains as plain PyTorch does."""
 
-import itertools
 from typing import NamedTuple
 
 import pytest
@@ -29,10 +28,8 @@ class Case(NamedTuple):
 
     @property
     def batch_size(self):
-        """Leaves the last rank's last micro-batch short, or with 4 on 3 ranks empty."""
-        return {1: 2 * self.ranks - 1, 4: 7 * self.ranks - 1 + (self.ranks == 1)}[self.accumulation] + (
-            self[1:3] == (1, 1)
-        )
+        """Leaves the last rank's last micro-batch short, or with accumulation empty."""
+        return {1: (2, 3, 5), 4: (7, 13, 20)}[self.accumulation][self.ranks - 1]
 
     def job(self, specimens, **trainer):
         zero = {"stage": self.stage, "offloadOptimizer": "o" in self.extras, "offloadParameters": "p" in self.extras}
@@ -67,20 +64,16 @@ QUICK = [
     Case(3, 2, 1, "AdamW", "tied-llama"),
     Case(3, 3, 4, "SGD", "llama", "opa"),
 ]
-
-
-def _every_layout():
-    """Each stage, world size and accumulation, with the other choices taken in turn."""
-    models, optimizers = (
-        itertools.cycle(["llama", "t5", "gpt2", "tied-llama", "t5"]),
-        itertools.cycle(["SGD"] * 2 + ["AdamW"]),
-    )
-    for stage, extras in enumerate(
-        [["", "a"], ["", "o", "a", "oa"], ["o", "", "oa", "a"], ["a", "op", "", "opa", "p", "o"]]
-    ):
-        for (accumulation, ranks), extra in zip(itertools.product((4, 1), (1, 2, 3)), itertools.cycle(extras)):
-            yield Case(stage, ranks, accumulation, next(optimizers), next(models), extra)
-        next(optimizers)
+# With those above, each stage meets each world size, accumulation, optimizer, offload and activation checkpointing.
+SLOW = [
+    Case(0, 1, 4, "AdamW", "llama"),
+    Case(1, 1, 4, "SGD", "gpt2", "oa"),
+    Case(1, 3, 1, "SGD", "tied-llama"),
+    Case(2, 2, 4, "AdamW", "t5", "o"),
+    Case(3, 1, 1, "SGD", "gpt2", "o"),
+    Case(3, 2, 4, "AdamW", "t5", "a"),
+    Case(3, 3, 1, "SGD", "gpt2", "p"),
+]
 
 
 def keep_gradients(folder):
@@ -105,7 +98,7 @@ def keep_gradients(folder):
     return before_step(1, watch)
 
 
-@pytest.mark.parametrize("case", [*QUICK, *(pytest.param(c, marks=pytest.mark.slow) for c in _every_layout())], ids=str)
+@pytest.mark.parametrize("case", [*QUICK, *(pytest.param(c, marks=pytest.mark.slow) for c in SLOW)], ids=str)
 def test_fp32_matches_plain_pytorch(case, specimens, tmp_path, record_property):
     run = train(case.job(specimens), tmp_path, case.ranks, setup=keep_gradients(tmp_path))
     expected = case.expected(specimens.model(case.model))

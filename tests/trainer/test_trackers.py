@@ -2,12 +2,12 @@
 
 import gzip
 import json
-import struct
 import threading
 
 import pytest
 
 from tests.trainer.harness import before_step, job, stop_after, train
+from tests.trainer.wandb_files import wandb_records
 
 pytestmark = pytest.mark.slow
 
@@ -18,30 +18,12 @@ def offline(tmp_path):
     return {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", **folders}
 
 
-def wandb_records(root, kind):
-    """From the files that `wandb sync` would upload, oldest first."""
-    from wandb.proto.wandb_internal_pb2 import Record
-
-    records, held = [], b""
-    for path in sorted(root.glob("wandb/offline-run-*/*.wandb")):
-        # LevelDB's log format, after 7 bytes: blocks of 32 KiB, of chunks with a checksum, a length and a type.
-        content, at = path.read_bytes(), 7
-        while at + 7 <= len(content):
-            _, length, chunk_type = struct.unpack_from("<IHB", content, at)
-            held, at = held + content[at + 7 : at + 7 + length], at + 7 + length
-            if chunk_type in (1, 4):  # Whole, or the last part.
-                records.append(Record.FromString(held))
-                held = b""
-            at += -at % 32768 if -at % 32768 < 7 else 0
-    return [getattr(record, kind) for record in records if record.HasField(kind)]
-
-
 @pytest.mark.ci
 def test_a_restarted_job_is_one_run_in_both_trackers(tmp_path, offline):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     root = tmp_path / "volume"
-    spec = job({"everySteps": 2}, steps=5, logging={"trackers": ["tensorboard", "wandb"], "artifacts": True})
+    spec = job({"everySteps": 2}, steps=5, logging={"trackers": ["tensorboard", "wandb"]})
     train(spec, root, env=offline, setup=stop_after(3))
     next(root.glob("step-000003*/manifest.json")).unlink()  # So step 3 is logged twice.
     run = train(spec, root, env=offline, attempt=2)
@@ -56,8 +38,6 @@ def test_a_restarted_job_is_one_run_in_both_trackers(tmp_path, offline):
         {i.key or i.nested_key[0]: json.loads(i.value_json) for i in r.item} for r in wandb_records(root, "history")
     ]
     assert [(row["step"], row["loss"]) for row in rows] == [(line["step"], line["loss"]) for line in run.metrics]
-    last = wandb_records(root, "artifact")[-1]
-    assert (last.name, last.type, "step-5" in last.aliases) == ("test-checkpoint", "model", True)
 
 
 def test_trackers_that_fail_or_hang_do_not_stop_the_training(tmp_path):

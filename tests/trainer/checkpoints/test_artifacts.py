@@ -10,28 +10,7 @@ from oarlock_trainer.checkpoints.manifest import Manifest
 from tests.trainer.checkpoints.builders import steps
 from tests.trainer.checkpoints.setups import EVALUATED, before_call, eval_losses, reasons, wait_until
 from tests.trainer.harness import before_step, job, train
-
-
-def logged_artifacts(root):
-    """What `wandb sync` would upload."""
-    from wandb.proto.wandb_internal_pb2 import Record
-
-    [path] = root.glob("wandb/offline-run-*/*.wandb")
-    records = map(Record.FromString, log_records(path.read_bytes()))
-    return [record.artifact for record in records if record.HasField("artifact")]
-
-
-def log_records(data):
-    """A run's file is a LevelDB log after 7 bytes of header: records, in fragments that stay inside 32 KiB blocks."""
-    at, record = 7, b""
-    while at + 7 <= len(data):
-        length, kind = int.from_bytes(data[at + 4 : at + 6], "little"), data[at + 6]
-        record += data[at + 7 : at + 7 + length]
-        at += 7 + length
-        at += -at % 2**15 if -at % 2**15 < 7 else 0
-        if kind in (1, 4):  # A whole record, or its last fragment.
-            yield record
-            record = b""
+from tests.trainer.wandb_files import wandb_records
 
 
 @pytest.mark.slow
@@ -44,7 +23,7 @@ def test_each_checkpoint_is_logged_whole_with_its_metadata_and_the_best_has_its_
     run = train(spec, root, 2, setup=eval_losses(3.0, 4.0, 1.0, 2.0), env=offline)
     assert (run.events, steps(root)) == ([], [4, 3])
 
-    artifacts = logged_artifacts(root)
+    artifacts = wandb_records(root, "artifact")
     metadata = [json.loads(artifact.metadata) for artifact in artifacts]
     assert [(one["step"], one["evalLoss"]) for one in metadata] == [(1, 3.0), (2, 4.0), (3, 1.0), (4, 2.0)]
     assert ["best" in artifact.aliases for artifact in artifacts] == [True, False, True, False]
