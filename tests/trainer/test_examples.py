@@ -1,0 +1,95 @@
+"""The fine-tuning examples, cut short and on a CPU, with real models from the Hugging Face hub."""
+
+import csv
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from tests.trainer.harness import CORPUS, REPOSITORY, train
+from tests.trainer.specimens import write_rows
+
+pytestmark = pytest.mark.slow
+
+STEPS = 8
+THINGS = ["boat", "river", "coach", "blade", "race", "seat", "bridge", "crew", "wind", "start", "flag", "dock"]
+
+GENERATE = """
+import json, sys, transformers
+folder, auto, prompt = json.loads(sys.argv[1])
+words = transformers.AutoTokenizer.from_pretrained(folder)
+chat = words.chat_template and [{"role": "user", "content": prompt}]
+text = words.apply_chat_template(chat, add_generation_prompt=True, tokenize=False) if chat else prompt
+inputs = words(text, return_tensors="pt")
+for path in [folder, folder + "/adapter"] if chat else [folder]:
+    model = getattr(transformers, auto).from_pretrained(path, dtype="float32")
+    ids = model.generate(**inputs, max_new_tokens=10, do_sample=False)[0]
+    new = ids if model.config.is_encoder_decoder else ids[inputs.input_ids.shape[1] :]
+    print(json.dumps(words.decode(new, skip_special_tokens=True)))
+assert not any(name.startswith("oarlock") for name in sys.modules)
+"""
+
+
+@pytest.fixture
+def finetune(tmp_path, record_property):
+    """Runs an example and checks that its evaluation loss falls. Returns what its export says to `prompt`."""
+
+    def run(example, train_file, eval_file, prompt, length=64, **changes):
+        spec = yaml.safe_load((REPOSITORY / f"examples/finetune-{example}.yaml").read_text())["spec"]
+        trainer = spec["trainer"] | {
+            "steps": STEPS,
+            "globalBatchSize": 4,
+            "evaluation": {"everySteps": 1, "samples": 2},
+        }
+        trainer |= {"schedule": {"name": "Constant"}, "logging": {}, **changes}
+        trainer["data"] |= {"train": str(train_file), "eval": str(eval_file), "sequenceLength": length}
+        del trainer["epochs"]
+        checkpoint = {"volume": spec["checkpoint"]["volume"], "everySteps": 1000}
+        job = {"name": example, "namespace": "default", "gpusPerNode": 0, "trainer": trainer, "checkpoint": checkpoint}
+
+        losses = [line["eval_loss"] for line in train(job, tmp_path / "volume").metrics]
+        record_property("evaluation loss", losses)
+        assert losses[-1] < 0.8 * losses[0]
+
+        auto = "AutoModelForSeq2SeqLM" if trainer.get("task") == "Seq2Seq" else "AutoModelForCausalLM"
+        command = [sys.executable, "-I", "-c", GENERATE, json.dumps([str(tmp_path / "volume/final"), auto, prompt])]
+        said = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+        record_property("said", said)
+        return [json.loads(line) for line in said.splitlines()]
+
+    yield run
+    shutil.rmtree(tmp_path)  # Gigabytes.
+
+
+def test_distilgpt2_learns_a_text(finetune, tmp_path):
+    lines = CORPUS.read_text().splitlines(keepends=True)
+    (tmp_path / "train.txt").write_text("".join(lines[:32]))
+    (tmp_path / "eval.txt").write_text("".join(lines[32:]))
+
+    [said] = finetune("text", tmp_path / "train.txt", tmp_path / "eval.txt", "A novice rigs", length=32)
+    assert set(said.split("\n")[0].split()) <= set(CORPUS.read_text().split()) and said.strip()
+
+
+def test_smollm2_learns_a_way_to_answer_with_lora(finetune, tmp_path):
+    def chat(thing):
+        turns = {"user": f"Where is the {thing}?", "assistant": f"Ahoy! No {thing}."}
+        return {"messages": [{"role": role, "content": text} for role, text in turns.items()]}
+
+    files = [write_rows(tmp_path / f"{n}.jsonl", map(chat, some)) for n, some in enumerate([THINGS[2:], THINGS[:2]])]
+    merged, adapter = finetune("chat-lora", *files, "Where is the boat?")
+    assert merged == adapter == "Ahoy! No boat."
+
+
+@pytest.mark.ci
+def test_t5_learns_completions_under_zero_3(finetune, tmp_path):
+    for name, things in {"train.csv": THINGS[2:], "eval.csv": THINGS[:2]}.items():
+        with (tmp_path / name).open("w", newline="") as file:
+            csv.writer(file).writerows(
+                [("prompt", "completion"), *((f"find: {t}", f"the {t} is here") for t in things)]
+            )
+
+    said = finetune("seq2seq", tmp_path / "train.csv", tmp_path / "eval.csv", "find: boat", zero={"stage": 3})
+    assert said == ["the boat is here"]
