@@ -3,17 +3,47 @@ imageRegistry: ""
 
 # The operator's image.
 image:
+  # Below imageRegistry.
   repository: oarlock/operator
   # The chart's appVersion if empty.
   tag: ""
+  # Such as sha256:1a2b... It wins over the tag.
+  digest: ""
+  # One of IfNotPresent, Always and Never.
   pullPolicy: IfNotPresent
 
 # The image of jobs that name none. A job keeps the one that it started with.
 trainerImage:
+  # Below imageRegistry.
   repository: oarlock/trainer
   # The chart's appVersion if empty.
   tag: ""
+  # Such as sha256:1a2b... It wins over the tag.
+  digest: ""
 
+# For the operator's pods and the jobs', such as [{name: registry}]. Each namespace needs its own copy of the Secret.
+imagePullSecrets: []
+
+# The namespaces to serve, with a Role in each. They must exist. If empty, all are served, with a ClusterRole.
+namespaces: []
+
+# Install the TrainingJob CRD, and upgrade it with the chart. It stays when the chart is removed.
+installCRD: true
+
+# Let the built-in view role read TrainingJobs, and edit and admin change them.
+aggregateRoles: true
+
+# One acts and the others stand by. More than one also get a PodDisruptionBudget.
+replicas: 2
+
+# NetworkPolicies. See docs/operations.md.
+networkPolicy:
+  # Make one for the operator, and one for each job that admits only its own pods and the operator.
+  enabled: false
+  # Also let a job's pods reach only each other and DNS, besides what your own policies allow.
+  isolateEgress: false
+
+# What every job starts from.
 jobDefaults:
   # Laid under every job's own podTemplate. A job keeps the defaults that it started with.
   podTemplate: {}
@@ -25,6 +55,7 @@ gangScheduler: none
 monitoring:
   # Put prometheus.io/ annotations on the operator's pod, unless it has a PodMonitor.
   scrapeAnnotations: true
+  # How prometheus-operator finds the metrics.
   podMonitor:
     # Make a PodMonitor. It needs prometheus-operator.
     enabled: false
@@ -32,6 +63,7 @@ monitoring:
     labels: {}
     # Between scrapes.
     interval: 15s
+  # The alerts.
   rules:
     # Make a PrometheusRule with the alerts. It needs prometheus-operator.
     enabled: false
@@ -43,6 +75,7 @@ monitoring:
     disabled: []
     # Where your team can read this project's docs/ folder. Each alert's runbook_url starts with it.
     docsUrl: ""
+  # Grafana's fleet and job dashboards.
   dashboards:
     # Make a ConfigMap with the dashboards, for Grafana's sidecar.
     enabled: false
@@ -61,7 +94,11 @@ resources:
   requests: {cpu: 100m, memory: 192Mi}
   limits: {memory: 512Mi}
 
-# Where the operator's pod may run.
+# Of the operator's pods. Give them more than any job has, so that none preempts them.
+priorityClassName: ""
+# Where the operator's pods may run.
 nodeSelector: {}
+# Taints that they may ignore.
 tolerations: []
+# Their affinity. They prefer different nodes without it.
 affinity: {}

@@ -3,7 +3,10 @@
 import contextlib
 from pathlib import Path
 
+import psutil
+
 from tests.e2e.jobs import mount_scripts, variables
+from tests.sandbox import images
 from tests.sandbox.layout import OPERATOR_NAMESPACE, RELEASE
 
 FIRST, LAST = 0, 1
@@ -51,11 +54,32 @@ def away_from_the_operator(cluster):
     cluster.kubectl("uncordon", *nodes)
 
 
+def leader(cluster):
+    def find():
+        holder = cluster.in_namespace(OPERATOR_NAMESPACE).get("lease", RELEASE)["spec"]["holderIdentity"]
+        return {pod["metadata"]["name"]: pod for pod in cluster.operator_pods()}[holder.partition("_")[0]]
+
+    return cluster.wait_for(find, "a leader")
+
+
+def process_of(pod):
+    """An operator pod's, as the host sees it. Process 1 takes SIGKILL and SIGSTOP only from outside its container."""
+    for process in psutil.process_iter(["cmdline"]):
+        with contextlib.suppress(OSError):
+            in_pod = pod["metadata"]["uid"] in Path(f"/proc/{process.pid}/cgroup").read_text()
+            if in_pod and "oarlock.controller" in (process.info["cmdline"] or ()):
+                return process
+    raise LookupError(f"{pod['metadata']['name']} has no operator process")
+
+
 def kill_operator(cluster):
-    """No clean stop. Returns once the old one is gone; the Deployment brings another."""
-    operator = cluster.in_namespace(OPERATOR_NAMESPACE)
-    for pod in cluster.operator_pods():
-        operator.delete("pod", pod["metadata"]["name"], "--force")
+    """The leader, with no clean stop. The kubelet starts it again."""
+    process_of(leader(cluster)).kill()
+
+
+def another_operator_image(cluster):
+    """Helm's arguments for an image that is new to the Deployment: the same one, named by its digest too."""
+    return [f"--set=image.digest={images.descriptor(cluster.operator_image)['digest']}"]
 
 
 @contextlib.contextmanager

@@ -81,6 +81,12 @@ class Job:
 
         return self.cluster.wait_for(met, f"{self.name}: {description}", timeout)
 
+    def wait_until_the_operator_acts(self):
+        """Makes a change that restarts nothing, and waits for the operator to have seen it."""
+        stored = self.cluster.get("tj", self.name)
+        self.patch(recovery={"maxRestarts": stored["spec"]["recovery"]["maxRestarts"] + 1})
+        self.wait_until(lambda status: status["observedGeneration"] > stored["metadata"]["generation"], "a change")
+
     def wait_for_phase(self, phase, timeout=300):
         return self.wait_until(lambda status: status["phase"] == phase, f"phase {phase}", timeout)
 

@@ -21,6 +21,7 @@ def install_arguments(images: dict[str, str]) -> list[str]:
         # Every node sees all of the machine's cores, so torch would start a thread for each in every rank.
         '--set-json=jobDefaults.podTemplate={"spec":{"containers":[{"name":"trainer",'
         '"env":[{"name":"OMP_NUM_THREADS","value":"1"}]}]}}',
+        "--set=replicas=1",  # so that a test can keep its pods off the operator's node
         "--history-max=3",
     ]
 

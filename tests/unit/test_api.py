@@ -65,6 +65,7 @@ def test_any_command_gets_a_verdict():
         ({"podTemplate": {"spec": {"restartPolicy": "Always"}}}, "restartPolicy must be Never"),
         ({"podTemplate": {"spec": {"containers": [{"image": "x"}]}}}, "each with a name"),
         ({"podTemplate": {"spec": {"containers": [{"name": "trainer", "args": []}]}}}, "spec.args"),
+        ({"podTemplate": {"metadata": {"annotations": {"a": "x" * 200_000}}}}, "may have 196608"),
     ],
 )
 def test_a_problem_names_its_field(spec, named):

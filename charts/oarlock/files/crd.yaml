@@ -870,6 +870,12 @@ spec:
               message: set exactly one of command and trainer
             - rule: has(self.command) == has(oldSelf.command)
               message: a job cannot change between command and trainer
+            - rule: '!has(self.command) || (self.command + self.args).map(word, size(word)).sum() <= 65536'
+              message: 'command and args may have 65536 characters in all: mount a longer script from a ConfigMap'
+              fieldPath: .command
+            - rule: 'self.env.map(variable, has(variable.value) ? size(variable.value) : 0).sum() <= 65536'
+              message: 'the values of env may have 65536 characters in all: take longer ones from a ConfigMap'
+              fieldPath: .env
             - rule: has(self.command) || size(self.args) == 0
               message: args needs command
               fieldPath: .args

@@ -21,5 +21,12 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- $root := index . 0 -}}
 {{- $image := index . 1 -}}
 {{- with $root.Values.imageRegistry }}{{ trimSuffix "/" . }}/{{ end -}}
-{{ $image.repository }}:{{ $image.tag | default $root.Chart.AppVersion }}
+{{ $image.repository }}:{{ $image.tag | default $root.Chart.AppVersion }}{{ with $image.digest }}@{{ . }}{{ end }}
+{{- end -}}
+
+{{/* What is laid under every job's podTemplate, as JSON. */}}
+{{- define "oarlock.podDefaults" -}}
+{{- $secrets := dict -}}
+{{- with .Values.imagePullSecrets }}{{ $secrets = dict "spec" (dict "imagePullSecrets" .) }}{{ end -}}
+{{- mergeOverwrite $secrets (deepCopy .Values.jobDefaults.podTemplate) | toJson -}}
 {{- end -}}

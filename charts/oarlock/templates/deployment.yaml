@@ -2,21 +2,39 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: {{ include "oarlock.fullname" . }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{- include "oarlock.labels" . | nindent 4 }}
 spec:
-  replicas: 1
+  replicas: {{ .Values.replicas }}
   selector:
     matchLabels: {{- include "oarlock.selectorLabels" . | nindent 6 }}
   template:
     metadata:
       labels: {{- include "oarlock.labels" . | nindent 8 }}
-      {{- if and .Values.monitoring.scrapeAnnotations (not .Values.monitoring.podMonitor.enabled) }}
-      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8080", prometheus.io/path: /metrics}
-      {{- end }}
+      annotations:
+        sidecar.istio.io/inject: "false"
+        linkerd.io/inject: disabled
+        {{- if and .Values.monitoring.scrapeAnnotations (not .Values.monitoring.podMonitor.enabled) }}
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "8080"
+        prometheus.io/path: /metrics
+        {{- end }}
     spec:
       serviceAccountName: {{ include "oarlock.fullname" . }}
       enableServiceLinks: false
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels: {{- include "oarlock.selectorLabels" . | nindent 14 }}
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
@@ -27,8 +45,17 @@ spec:
           args:
             - --trainer-image={{ include "oarlock.image" (list . .Values.trainerImage) }}
             # $$ keeps the kubelet from expanding what is meant for the jobs' pods.
-            - {{ printf "--pod-defaults=%s" (toJson .Values.jobDefaults.podTemplate) | replace "$" "$$" | quote }}
+            - {{ printf "--pod-defaults=%s" (include "oarlock.podDefaults" .) | replace "$" "$$" | quote }}
             - --gang-scheduler={{ .Values.gangScheduler }}
+            - --lease={{ .Release.Namespace }}/{{ include "oarlock.fullname" . }}
+            {{- range .Values.namespaces }}
+            - --namespace={{ . }}
+            {{- end }}
+            {{- if .Values.networkPolicy.enabled }}
+            {{- $labels := include "oarlock.selectorLabels" . | fromYaml }}
+            {{- $rules := dict "operatorNamespace" .Release.Namespace "operatorLabels" $labels "isolateEgress" .Values.networkPolicy.isolateEgress }}
+            - {{ printf "--network-policy=%s" (toJson $rules) | quote }}
+            {{- end }}
             - --log-level={{ .Values.logLevel }}
           ports:
             - {name: metrics, containerPort: 8080}

@@ -1,37 +1,63 @@
+{{- define "oarlock.jobRules" -}}
+# delete is for ttlSecondsAfterFinished.
+- {apiGroups: [oarlock.dev], resources: [trainingjobs], verbs: [list, watch, delete]}
+- {apiGroups: [oarlock.dev], resources: [trainingjobs/status], verbs: [update, patch]}
+# Some clusters ask for this before an object may name the job as its blocking owner.
+- {apiGroups: [oarlock.dev], resources: [trainingjobs/finalizers], verbs: [update]}
+- {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
+# Reports, where the operator cannot reach a pod directly.
+- {apiGroups: [""], resources: [pods/proxy], verbs: [get]}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, create, patch]}
+- {apiGroups: [""], resources: [services], verbs: [get, create]}
+- {apiGroups: [""], resources: [configmaps], verbs: [create]}
+# list finds out why a volume is not made or mounted.
+- {apiGroups: [""], resources: [events], verbs: [create, list]}
+{{- if .Values.networkPolicy.enabled }}
+- {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create]}
+{{- end }}
+{{ include "oarlock.gangRules" . }}
+{{- end -}}
+
+{{- /* A role and its binding. Takes root, name, rules, and a namespace unless it is cluster-wide. */ -}}
+{{- define "oarlock.grant" -}}
+{{- $kind := empty .namespace | ternary "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ .name }}
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "oarlock.labels" .root | nindent 4 }}
+rules: {{- .rules | trim | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ .name }}
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "oarlock.labels" .root | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ .name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "oarlock.fullname" .root }}, namespace: {{ quote .root.Release.Namespace }}}
+{{- end -}}
+
+{{- $name := include "oarlock.fullname" . -}}
+{{- $rules := include "oarlock.jobRules" . -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: {{ include "oarlock.fullname" . }}
-  namespace: {{ .Release.Namespace }}
+  name: {{ $name }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{- include "oarlock.labels" . | nindent 4 }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: {{ include "oarlock.fullname" . }}
-  labels: {{- include "oarlock.labels" . | nindent 4 }}
-rules:
-  # delete is for ttlSecondsAfterFinished.
-  - {apiGroups: [oarlock.dev], resources: [trainingjobs], verbs: [list, watch, delete]}
-  - {apiGroups: [oarlock.dev], resources: [trainingjobs/status], verbs: [update, patch]}
-  # Some clusters ask for this before an object may name the job as its blocking owner.
-  - {apiGroups: [oarlock.dev], resources: [trainingjobs/finalizers], verbs: [update]}
-  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
-  # Reports, where the operator cannot reach a pod directly.
-  - {apiGroups: [""], resources: [pods/proxy], verbs: [get]}
-  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, create, patch]}
-  - {apiGroups: [""], resources: [services], verbs: [get, create]}
-  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
-  # list finds out why a volume is not made or mounted.
-  - {apiGroups: [""], resources: [events], verbs: [create, list]}
-  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
-  {{- include "oarlock.gangRules" . | nindent 2 }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: {{ include "oarlock.fullname" . }}
-  labels: {{- include "oarlock.labels" . | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "oarlock.fullname" . }}}
-subjects:
-  - {kind: ServiceAccount, name: {{ include "oarlock.fullname" . }}, namespace: {{ .Release.Namespace }}}
+{{- $lease := printf "- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}\n- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [%s], verbs: [get, update]}" $name }}
+{{- include "oarlock.grant" (dict "root" . "name" (print $name "-lease") "namespace" .Release.Namespace "rules" $lease) }}
+{{- range .Values.namespaces }}
+{{- include "oarlock.grant" (dict "root" $ "name" $name "namespace" . "rules" $rules) }}
+{{- else }}
+{{- $nodes := "- {apiGroups: [\"\"], resources: [nodes], verbs: [list, watch]}\n" }}
+{{- include "oarlock.grant" (dict "root" . "name" $name "rules" (print $nodes $rules)) }}
+{{- end }}

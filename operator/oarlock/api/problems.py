@@ -1,14 +1,24 @@
 """What is wrong with a spec that the schema and its CEL rules cannot see."""
 
+import json
 import re
 
 from oarlock.api.job import MAIN_CONTAINER
 from oarlock.api.launchers import launcher_problem
 from oarlock.api.spec import TrainingJobSpec
 
+MAX_SPEC_BYTES = 192 * 1024
+"""Most of a spec may travel in an order, and a pod's annotations can hold 256 KiB."""
+
 
 def find_problem(spec: TrainingJobSpec) -> str | None:
-    return _command_problem(spec) or _pattern_problem(spec) or _template_problem(spec)
+    return _size_problem(spec) or _command_problem(spec) or _pattern_problem(spec) or _template_problem(spec)
+
+
+def _size_problem(spec: TrainingJobSpec) -> str | None:
+    """CEL cannot measure the free-form parts."""
+    size = len(json.dumps(spec.as_written()))
+    return f"the spec has {size} bytes as JSON, and may have {MAX_SPEC_BYTES}" if size > MAX_SPEC_BYTES else None
 
 
 def _command_problem(spec: TrainingJobSpec) -> str | None:

@@ -14,6 +14,7 @@ from oarlock.api.scheduling import Scheduling
 from oarlock.api.trainer import Trainer
 
 MAX_NODES = 4096
+MAX_COMMAND_CHARS = MAX_ENV_CHARS = 65536
 
 Words = Annotated[list[Annotated[str, Field(max_length=32768)]], Field(max_length=256)]
 
@@ -69,6 +70,16 @@ class TrainingJobSpec(ApiModel):
     rules = (
         Rule("has(self.command) != has(self.trainer)", "set exactly one of command and trainer"),
         Rule("has(self.command) == has(oldSelf.command)", "a job cannot change between command and trainer"),
+        Rule(
+            f"!has(self.command) || {_WORDS}.map(word, size(word)).sum() <= {MAX_COMMAND_CHARS}",
+            f"command and args may have {MAX_COMMAND_CHARS} characters in all: mount a longer script from a ConfigMap",
+            ".command",
+        ),
+        Rule(
+            f"self.env.map(variable, has(variable.value) ? size(variable.value) : 0).sum() <= {MAX_ENV_CHARS}",
+            f"the values of env may have {MAX_ENV_CHARS} characters in all: take longer ones from a ConfigMap",
+            ".env",
+        ),
         Rule("has(self.command) || size(self.args) == 0", "args needs command", ".args"),
         Rule("!has(self.minNodes) || self.minNodes <= self.nodes", "minNodes must not be above nodes", ".minNodes"),
         Rule("!has(self.trainer) || has(self.checkpoint)", "the trainer needs checkpoint.volume", ".checkpoint"),

@@ -17,6 +17,7 @@ from oarlock.decisions import plan
 from oarlock.resources.agent import agent_config_map
 from oarlock.resources.claim import claim
 from oarlock.resources.metadata import owner_reference
+from oarlock.resources.network_policy import NetworkRules, network_policy
 from oarlock.resources.pod import pod
 from oarlock.resources.service import service
 
@@ -35,7 +36,10 @@ def _agent_sources() -> dict[str, str]:
 class Actor:
     """Carries out one pass of one job."""
 
-    def __init__(self, kube: Kube, cache: Cache, job: TrainingJob, memory: Memory) -> None:
+    def __init__(
+        self, kube: Kube, cache: Cache, job: TrainingJob, memory: Memory, network: NetworkRules | None
+    ) -> None:
+        self._network = network
         self._kube, self._cache, self._job, self._memory = kube, cache, job, memory
         self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
         self.events: list[plan.Event] = []
@@ -54,7 +58,7 @@ class Actor:
         members = [action.member for action in actions if isinstance(action, plan.CreatePod)]
         try:
             needs = [self._create_claim()] if plan.CreateClaim() in actions else []
-            needs += [self._create_service(), self._create_agent()] if members else []
+            needs += [self._create_service(), self._create_agent(), self._create_network_policy()] if members else []
             needs += [
                 gangs.sync_pod_group(self._kube, self._job, self._memory, action, makes_pods=bool(members))
                 for action in actions
@@ -95,6 +99,11 @@ class Actor:
     async def _create_agent(self) -> None:
         with ignoring(409):
             await self._call("POST", "configmaps", None, agent_config_map(self._job, _agent_sources()))
+
+    async def _create_network_policy(self) -> None:
+        if self._network is not None:
+            with ignoring(409):
+                await self._call("POST", "networkpolicies", None, network_policy(self._job, self._network))
 
     async def _create_pod(self, manifest: Json) -> None:
         found = await self._create_or_find("pods", manifest)

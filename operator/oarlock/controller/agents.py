@@ -94,9 +94,20 @@ class Poller:
                 if len(body) > MAX_REPORT_BYTES:
                     raise ValueError("the report is too large")
         report = _REPORTS.validate_json(body)
+        if not _is_plausible(report):
+            raise ValueError("the report is malformed")
         if report.pod_uid != self._pod_uid:
             raise ValueError("another pod answered")
         return report
+
+
+def _is_plausible(part: object) -> bool:
+    """JSON has no limit on a whole number, and the status and the metrics do."""
+    if isinstance(part, list):
+        return all(map(_is_plausible, part))
+    if dataclasses.is_dataclass(part):
+        return all(map(_is_plausible, vars(part).values()))
+    return not isinstance(part, int) or abs(part) < 2**63
 
 
 def _describe(error: Exception) -> str:

@@ -46,18 +46,20 @@ class Store(Generic[View]):
     def items(self) -> Iterator[tuple[Key, View]]:
         return ((key, entry.view) for key, group in self._groups.items() for entry in group.values())
 
-    def put(self, body: Json, *, notify: bool = True, listed_at: float = 0) -> None:
+    def put(self, body: Json, *, notify: bool = True, listed_at: float = 0) -> bool:
+        """Whether it was news."""
         metadata, key = body["metadata"], self._key_of(body)
         version, known = int(metadata["resourceVersion"]), self._groups.get(key, {}).get(metadata["name"])
         if metadata["uid"] in self._deleted_at:
-            return
+            return False
         # A list beats all that came before it, since versions go backwards when etcd is restored.
         if known and (version == known.version or (version < known.version and known.stored_at >= listed_at)):
-            return
+            return False
         entry = _Entry(metadata["uid"], version, time.monotonic(), self._make_view(body))
         self._groups.setdefault(key, {})[metadata["name"]] = entry
         if notify and (known is None or known.view != entry.view):
             self._changed(key)
+        return True
 
     def remove(self, body: Json) -> None:
         metadata, key = body["metadata"], self._key_of(body)
@@ -67,19 +69,23 @@ class Store(Generic[View]):
         if known is not None and known.uid == metadata["uid"]:
             self._drop(key, metadata["name"])
 
-    async def replace(self, listing: AsyncIterator[Json], covers: Callable[[Key], bool]) -> None:
-        """Take a list as the truth for the jobs that it covers. A watch misses deletions while it reconnects."""
-        started = time.monotonic()
+    async def replace(self, listing: AsyncIterator[Json], covers: Callable[[Key], bool]) -> int:
+        """Take a list as the truth for the jobs that it covers: a watch misses deletions while it reconnects.
+
+        Returns how many of the listed objects were news.
+        """
+        started, news = time.monotonic(), 0
         listed = set()
         async for body in listing:
             listed.add(body["metadata"]["uid"])
-            self.put(body, listed_at=started)
+            news += self.put(body, listed_at=started)
         for key in [key for key in self._groups if covers(key)]:
             for name, entry in list(self._groups[key].items()):
                 if entry.uid not in listed and entry.stored_at < started:
                     self._deleted_at[entry.uid] = started
                     self._drop(key, name)
         self._deleted_at = {uid: at for uid, at in self._deleted_at.items() if at > started - _TOMBSTONE_SECONDS}
+        return news
 
     def _drop(self, key: Key, name: str) -> None:
         del self._groups[key][name]
@@ -103,6 +109,11 @@ class Cache:
         self.pods = Store(views.pod_view, _by_label, changed)
         self.claims = Store(views.claim_view, _by_label, changed)
         self.unready_nodes = Store(views.node_is_unready, _by_name, self._node_changed)
+
+    def touch_all(self) -> None:
+        """As if every job had changed, also those of which only pods are left."""
+        for key in {key for store in (self.jobs, self.pods) for key, _ in store.items()}:
+            self._changed(key)
 
     def pods_of(self, key: Key) -> dict[str, Pod]:
         return {

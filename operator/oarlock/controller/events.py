@@ -14,12 +14,17 @@ from oarlock.decisions.plan import Event
 logger = logging.getLogger(__name__)
 
 _REMEMBERED = 256
-_PER_PASS = 16
+_PER_MINUTE = 60
+"""Of one job, whose script can ask for any number."""
 _TELLING_REASONS = ("FailedBinding", "ExternalProvisioning")
 
 
 async def announce(kube: Kube, job: TrainingJob, memory: Memory, events: list[Event]) -> None:
-    fresh = list({event.key: event for event in events if event.key not in memory.announced}.values())[:_PER_PASS]
+    now = time.monotonic()
+    recent = [moment for moment in memory.announced_at if moment > now - 60]
+    fresh = list({event.key: event for event in events if event.key not in memory.announced}.values())
+    fresh = fresh[: _PER_MINUTE - len(recent)]
+    memory.announced_at = recent + [now] * len(fresh)
     memory.announced = dict.fromkeys([*memory.announced, *(event.key for event in fresh)][-_REMEMBERED:])
     await asyncio.gather(*(_write(kube, job, event) for event in fresh))
 

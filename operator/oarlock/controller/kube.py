@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
 import aiohttp
@@ -14,6 +14,7 @@ from oarlock.controller.metrics import own
 
 _TIMEOUT_SECONDS = 20
 _PAGE = 250
+_ROOTS = {PLURAL: f"/apis/{API_VERSION}", "networkpolicies": "/apis/networking.k8s.io/v1"}
 
 
 class ApiError(Exception):
@@ -38,21 +39,36 @@ def ignoring(*codes: int) -> Iterator[None]:
 
 
 def path(plural: str, namespace: str | None = None, name: str | None = None) -> str:
-    root = f"/apis/{API_VERSION}" if plural == PLURAL else "/api/v1"
+    root = _ROOTS.get(plural, "/api/v1")
     return "/".join([root, *(("namespaces", namespace) if namespace else ()), plural, *([name] if name else ())])
+
+
+async def _log_in(configuration: Any) -> None:
+    if "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ:
+        config.load_incluster_config(configuration)
+    else:
+        await config.load_kube_config(client_configuration=configuration)
+
+
+async def _refuse_redirect(*_: object) -> None:
+    """Through pods/proxy, a pod could send the operator's credentials to an address of its choice."""
+    raise aiohttp.ClientError("the answer is a redirect")
 
 
 class Kube:
     def __init__(self, api: Any) -> None:
         self._api = api
+        self.may_write: Callable[[], bool] = lambda: True
+        """Asked before each write, so that a pass that was frozen midway stops when it wakes."""
 
     @classmethod
     async def connect(cls) -> "Kube":
-        if "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ:
-            config.load_incluster_config()
-        else:
-            await config.load_kube_config()
-        return cls(client.ApiClient())
+        redirects = aiohttp.TraceConfig()
+        redirects.on_request_redirect.append(_refuse_redirect)
+        configuration = client.Configuration(trace_configs=[redirects])
+        configuration.connection_pool_maxsize = 0  # no limit, or slow pods behind pods/proxy could hold every call up
+        await _log_in(configuration)
+        return cls(client.ApiClient(configuration))
 
     async def aclose(self) -> None:
         await self._api.close()
@@ -61,6 +77,8 @@ class Kube:
         self, method: str, url: str, body: Json | None = None, seconds: float = _TIMEOUT_SECONDS, **query: object
     ) -> aiohttp.ClientResponse:
         """The response with its body unread, whatever its status."""
+        if method != "GET" and not url.startswith("/apis/coordination.k8s.io/") and not self.may_write():
+            raise ApiError(0, "this replica no longer leads")
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         request = await self._api.param_serialize(
             method,
@@ -76,6 +94,8 @@ class Kube:
             own.count_request(method, url, 0)
             raise
         own.count_request(method, url, response.status)
+        if response.status == 401 and "/proxy/" not in url:
+            await _log_in(self._api.configuration)  # for the next call
         return response
 
     async def call(self, method: str, url: str, body: Json | None = None, **query: Any) -> Json:

@@ -3,13 +3,18 @@
 import asyncio
 import contextlib
 import logging
+import resource
+import signal
 import sys
+from collections.abc import Coroutine
+from typing import Any
 
 from prometheus_client import REGISTRY
 
 from oarlock.controller import agents, logs, web
-from oarlock.controller.cache import Cache
-from oarlock.controller.kube import ApiError, Kube
+from oarlock.controller.cache import Cache, Key
+from oarlock.controller.kube import Kube
+from oarlock.controller.lease import Lease
 from oarlock.controller.metrics import own
 from oarlock.controller.metrics.collector import JobCollector
 from oarlock.controller.observing import Observer
@@ -24,41 +29,65 @@ _PASSES_AT_ONCE = 16
 
 
 async def run(settings: Settings) -> None:
+    stop = asyncio.Event()
+
+    def stop_on_signals() -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+
+    stop_on_signals()
     async with contextlib.aclosing(await Kube.connect()) as kube, agents.open_session() as session:
         queue = WorkQueue()
         cache = Cache(queue.add)
-        watches = Watches(kube, cache, settings.namespaces)
-        reconciler = Reconciler(kube, cache, Observer(kube, cache, session, settings.platform, queue.add), queue.add)
+        watches = Watches(kube, cache, settings.namespaces, settings.resync_seconds)
+        observer = Observer(kube, cache, session, settings.platform, queue.add)
+        reconciler = Reconciler(kube, cache, observer, queue.add, settings.network_policy)
+        lease = Lease(kube, settings.lease, gained=cache.touch_all, lost=reconciler.forget_all)
+        kube.may_write = lease.is_held
         REGISTRY.register(JobCollector(cache, reconciler.memories))
         own.QUEUE_DEPTH.set_function(queue.__len__)
-        await _first_list(watches)
-        server = await web.serve(REGISTRY, settings.address, settings.port)
+        own.LEADER.set_function(lease.is_held)
+
+        async def run_pass(key: Key) -> float | None:
+            return await reconciler.run_pass(key) if lease.is_held() else None
+
+        await _until_one_ends(stop.wait(), watches.list_first())
+        if stop.is_set():
+            return
+        server = await web.serve(REGISTRY, watches.problem, settings.address, settings.port)
         logger.info("serving %s", ", ".join(settings.namespaces) or "all namespaces")
-        loops = [*(queue.work(reconciler.run_pass) for _ in range(_PASSES_AT_ONCE)), watches.keep_listing()]
-        tasks = [asyncio.create_task(loop) for loop in (*loops, watches.keep_watching())]
         try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            done.pop().result()
+            await _until_one_ends(
+                stop.wait(),
+                lease.keep_trying(),
+                watches.keep_listing(),
+                # kopf takes the signals, and would then wait 5 s for our tasks before the Lease could go.
+                watches.keep_watching(started=stop_on_signals),
+                *(queue.work(run_pass) for _ in range(_PASSES_AT_ONCE)),
+            )
         finally:
-            for task in tasks:
-                task.cancel()
+            await lease.release()
+            reconciler.forget_all()
             await server.cleanup()
 
 
-async def _first_list(watches: Watches) -> None:
-    """No decision is made before the cache is whole."""
-    while True:
-        try:
-            return await watches.list_all()
-        except ApiError as error:
-            hint = "; is the TrainingJob CRD installed?" if error.code == 404 else ""
-            logger.warning("cannot start yet: %s%s", error, hint)
-            await asyncio.sleep(1)
+async def _until_one_ends(*loops: Coroutine[Any, Any, object]) -> None:
+    tasks = [asyncio.create_task(loop) for loop in loops]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        done.pop().result()
+    finally:
+        for task in tasks:
+            task.cancel()
 
 
 def main() -> None:
     settings = parse_arguments()
     logs.configure(settings.log_level)
+    # It holds a connection to each agent, and some runtimes start a process with room for 1,024.
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with contextlib.suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
         asyncio.run(run(settings))
     except Exception:

@@ -23,6 +23,7 @@ class Memory:
     queue_news_due: float = 0
     announced: dict[str, None] = field(default_factory=dict)
     """Keys of Events, oldest first."""
+    announced_at: list[float] = field(default_factory=list)
 
     def contacts(self) -> dict[str, Contact]:
         return {name: poller.contact for name, poller in self.pollers.items()}

@@ -13,10 +13,14 @@ from oarlock.controller.memory import Memory
 from oarlock.controller.observing import Observer
 from oarlock.controller.views import UnreadableJob
 from oarlock.decisions.decide import decide
+from oarlock.resources.network_policy import NetworkRules
 
 
 class Reconciler:
-    def __init__(self, kube: Kube, cache: Cache, observer: Observer, wake: Callable[[Key], None]) -> None:
+    def __init__(
+        self, kube: Kube, cache: Cache, observer: Observer, wake: Callable[[Key], None], network: NetworkRules | None
+    ) -> None:
+        self._network = network
         self._kube, self._cache, self._observer, self._wake = kube, cache, observer, wake
         self.memories: dict[Key, Memory] = {}
 
@@ -34,7 +38,7 @@ class Reconciler:
             if stored is None:
                 return 0
             job = stored
-        actor, refusal = Actor(self._kube, self._cache, job, memory), memory.refusal
+        actor, refusal = Actor(self._kube, self._cache, job, memory, self._network), memory.refusal
         try:
             await actor.carry_out(decision.actions)
         finally:
@@ -42,6 +46,10 @@ class Reconciler:
                 self._wake(key)
             await events.announce(self._kube, job, memory, [*decision.events, *actor.events])
         return decision.look_again_in
+
+    def forget_all(self) -> None:
+        for key in list(self.memories):
+            self._forget(key)
 
     def _memory_of(self, key: Key, job: TrainingJob) -> Memory:
         if key not in self.memories or self.memories[key].job_uid != job.metadata.uid:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from oarlock.api.pod import PodTemplate
 from oarlock.api.scheduling import GangScheduler
 from oarlock.decisions.observation import Platform
+from oarlock.resources.network_policy import NetworkRules
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,9 @@ class Settings:
     address: str | None = None
     port: int = 8080
     log_level: str = "info"
+    lease: str | None = None
+    network_policy: NetworkRules | None = None
+    resync_seconds: float = 60
 
 
 def pod_template(text: str) -> PodTemplate:
@@ -38,9 +42,25 @@ def parse_arguments(arguments: list[str] | None = None) -> Settings:
     parser.add_argument(
         "--gang-scheduler", type=GangScheduler, choices=GangScheduler, default="none", help="what admits jobs whole"
     )
+    parser.add_argument("--lease", metavar="NAMESPACE/NAME", help="act only while holding this Lease")
+    parser.add_argument(
+        "--network-policy", type=NetworkRules.model_validate_json, help="give each job a NetworkPolicy; takes JSON"
+    )
+    parser.add_argument(
+        "--resync-seconds", type=float, default=Settings.resync_seconds, help="between lists, which check the watches"
+    )
     parser.add_argument("--address", help="serve /metrics and /healthz on this address only")
     parser.add_argument("--port", type=int, default=Settings.port, help="of /metrics and /healthz")
     parser.add_argument("--log-level", choices=("debug", "info", "warning", "error"), default=Settings.log_level)
     given = parser.parse_args(arguments)
     platform = Platform(given.trainer_image, given.pod_defaults.as_written(), given.gang_scheduler)
-    return Settings(platform, tuple(given.namespace), given.address, given.port, given.log_level)
+    return Settings(
+        platform,
+        tuple(given.namespace),
+        given.address,
+        given.port,
+        given.log_level,
+        given.lease,
+        given.network_policy,
+        given.resync_seconds,
+    )

@@ -8,6 +8,7 @@ _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 5, 20)
 
 PASS_SECONDS = Histogram("oarlock_pass_duration_seconds", "Passes over a job, API calls included.", buckets=_BUCKETS)
 PASS_ERRORS = Counter("oarlock_pass_errors", "Passes that failed and will be tried again.")
+LEADER = Gauge("oarlock_leader", "1 for the replica that acts, and 0 for one that stands by.")
 QUEUE_DEPTH = Gauge("oarlock_queue_depth", "Jobs that wait for a pass.")
 API_REQUESTS = Counter(
     "oarlock_api_requests",
