@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 
 from tests.e2e.jobs import mount_scripts, variables
-from tests.sandbox import images
+from tests.sandbox import images, lifecycle
 from tests.sandbox.layout import OPERATOR_NAMESPACE, RELEASE
 
 FIRST, LAST = 0, 1
@@ -78,8 +78,10 @@ def kill_operator(cluster):
 
 
 def another_operator_image(cluster):
-    """Helm's arguments for an image that is new to the Deployment: the same one, named by its digest too."""
-    return [f"--set=image.digest={images.descriptor(cluster.operator_image)['digest']}"]
+    """Builds one, and returns Helm's arguments for it."""
+    name = images.rebuilt(cluster.operator_image)
+    lifecycle.load_images(cluster.state, cluster.images | {"next": name})
+    return [f"--set-string=image.tag={name.rpartition(':')[2]}"]
 
 
 @contextlib.contextmanager

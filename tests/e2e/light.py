@@ -130,9 +130,8 @@ def main():
     if ranks.rank == 0:
         write(root / "result", state)
     elif take_fault(root, f"at-end-{ranks.rank}"):
-        while not (root / "result").exists():
+        while not (root / "fail-now").exists():
             time.sleep(0.05)
-        time.sleep(1)  # long enough for rank 0's agent to report Finished; the test checks that it did
         suffer("crash")
 
 

@@ -37,7 +37,7 @@ def report(step, *arguments, **metrics):
 
 
 def fsync(descriptor):
-    if _fault() == "kill-in-save" and _is_late():
+    if _fault() == "kill-in-save" and _is_late() and _step >= 20:
         os.kill(os.getpid(), signal.SIGKILL)
     _fsync(descriptor)
 

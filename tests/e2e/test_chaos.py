@@ -135,6 +135,9 @@ def test_one_node_finishing_while_another_fails_is_no_completion(cluster):
     job = LightJob(cluster).wait_until_held()
 
     job.inject("crash", rank="at-end-1")
+    (job.volume / "release").touch()
+    cluster.wait_for(lambda: "attempt 1 finished" in cluster.logs(job.pod_names()[FIRST]), "the first to finish")
+    (job.volume / "fail-now").touch()
 
     assert summary(job.finish()) == ([("WorkerCrashed", 1)], 1)
     assert cluster.logs(job.pod_names()[FIRST]).count("finished") == 2

@@ -75,7 +75,10 @@ def test_a_kill_during_a_save_goes_back_to_the_checkpoint_before(cluster, victim
     failure = check_outcome(job, stage, "WorkerCrashed", restarts=1)
 
     assert (failure["rank"], failure["exitCode"]) == (victim, 137)
-    assert logged_steps(job).count(SAVE_EVERY + 1) >= 2 or logged_steps(job).count(1) == 2
+    lines = map(json.loads, (job.volume / "metrics.jsonl").read_text().splitlines())
+    resumed_at = next(line["step"] for line in lines if line["attempt"] == 2 and "loss" in line)
+    # The save that it died in began at or before its last step, and the one before that had committed.
+    assert resumed_at % SAVE_EVERY == 1 and SAVE_EVERY < resumed_at <= failure["step"]
 
 
 @pytest.mark.exclusive

@@ -39,6 +39,17 @@ def build_all() -> dict[str, str]:
         return {"pause": PAUSE_IMAGE} | {role: _build(role, base) for role in RECIPES}
 
 
+def rebuilt(name: str) -> str:
+    """Another image with the same code, to upgrade to."""
+    successor = f"{name}-next"
+    with locked(CACHE / "images.lock"), tempfile.TemporaryDirectory(dir=CACHE) as folder:
+        if not descriptor(successor):
+            Path(folder, "Dockerfile").write_text(f"FROM {name}\nCOPY Dockerfile /next\n")
+            _bud(successor, Path(folder), "--pull=never")
+            _publish(successor)
+    return successor
+
+
 def descriptor(name: str) -> dict[str, object] | None:
     """The store's index entry for an image."""
     index = STORE / "index.json"

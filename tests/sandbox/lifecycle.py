@@ -93,8 +93,12 @@ def _refresh(state: State, names: dict[str, str]) -> None:
     if (version := (state.run / "version").read_text()) != KUBERNETES_VERSION:
         raise SandboxError(f"the sandbox runs Kubernetes {version}, not {KUBERNETES_VERSION}: run `make down` first")
     with step("Loading the images into the running sandbox"):
-        _record_images(state, names)
-        control.ask(state, "load-images")
+        load_images(state, names)
+
+
+def load_images(state: State, names: dict[str, str]) -> None:
+    _record_images(state, names)
+    control.ask(state, "load-images")
 
 
 def _record_images(state: State, names: dict[str, str]) -> None:
