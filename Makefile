@@ -15,7 +15,7 @@ export PYTHONPATH := $(CURDIR)/operator:$(CURDIR)/trainer_image
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help demo test test-slow lint generate lock up prometheus down images push venv venv-trainer
+.PHONY: help bench demo test test-slow lint generate lock up prometheus down images push venv venv-trainer
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "  make %-10s %s\n", $$1, $$2}'
@@ -28,6 +28,10 @@ test: venv-trainer ## Run the unit, trainer and short cluster suites
 
 test-slow: venv-trainer ## Run the long suites
 	$(BIN)/python -m pytest -m slow $(ARGS)
+
+bench: venv-trainer ## Measure recovery, throughput, checkpoints and scale beside their baselines (needs root)
+	@missed=0; for benchmark in recovery throughput scale; do $(BIN)/python -m benchmarks.$$benchmark || missed=1; done; \
+	  OMP_NUM_THREADS=1 $(BIN)/torchrun --standalone --nproc-per-node 2 benchmarks/checkpoint_stall.py && exit $$missed
 
 lint: venv-trainer ## Check style, types, layers, the chart and the generated files
 	$(BIN)/ruff check .

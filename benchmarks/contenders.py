@@ -1,0 +1,160 @@
+"""One training script, run by Oarlock and by what people use today. Each is set up to recover as fast as it can."""
+
+import json
+import time
+from typing import Any
+
+import yaml
+
+from oarlock.api.base import Json
+from tests.e2e.cluster import Cluster
+from tests.sandbox.layout import REPOSITORY
+
+NAME = "bench"
+SPEC = yaml.safe_load((REPOSITORY / "examples/tiny.yaml").read_text())["spec"]
+SPEC["trainer"]["steps"] = 1_000_000
+SPEC["recovery"] = {"maxRestarts": 100}
+
+_KILL_WORKER = """
+import os, pathlib, time
+for process in pathlib.Path("/proc").glob("[0-9]*"):
+    if b"\\0LOCAL_RANK=" in (process / "environ").read_bytes():
+        os.kill(int(process.name), 9)
+        print(time.time())
+        break
+"""
+
+
+class Contender:
+    """Its job runs in the cluster's namespace, and logs its steps to the claim `bench-checkpoints`."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+
+    def objects(self) -> list[Json]:
+        raise NotImplementedError
+
+    def start(self) -> float:
+        objects, began = self.objects(), time.time()
+        self.cluster.apply(*objects)
+        self._log = self.cluster.claim_path(f"{NAME}-checkpoints") / "metrics.jsonl"
+        return began
+
+    def steps(self) -> list[Json]:
+        lines = self._log.read_text().split("\n")[:-1] if self._log.exists() else []
+        return [json.loads(line) for line in lines if line.endswith("}")]
+
+    def first_step_after(self, writer: int) -> Json:
+        """Each run of the workers has a higher writer number."""
+        while not (found := [step for step in self.steps() if step["writer"] > writer]):
+            self._wait_for_a_line()
+        return found[0]
+
+    def _wait_for_a_line(self) -> None:
+        def size() -> int:
+            return self._log.stat().st_size if self._log.exists() else 0
+
+        before = size()
+        self.cluster.wait_for(lambda: size() > before, "a step", timeout=600)
+
+    def last_pod(self) -> str:
+        pods = [pod["metadata"] for pod in self.cluster.list("pods") if pod["status"]["phase"] == "Running"]
+        return str(max(pod["name"] for pod in pods if "deletionTimestamp" not in pod))
+
+    def kill_worker(self) -> float:
+        return float(self.cluster.exec(self.last_pod(), "python3", "-ISc", _KILL_WORKER))
+
+    def delete_pod(self) -> float:
+        url, began = f"/api/v1/namespaces/{self.cluster.namespace}/pods/{self.last_pod()}", time.time()
+        self.cluster.request("DELETE", url).raise_for_status()
+        return began
+
+
+class Oarlock(Contender):
+    def objects(self) -> list[Json]:
+        return [_object("oarlock.dev/v1alpha1", "TrainingJob", spec=SPEC)]
+
+    def kill_worker(self) -> float:
+        return float(self.cluster.signal_worker(self.last_pod()))
+
+
+class IndexedJob(Contender):
+    """Static rendezvous, and no recovery."""
+
+    def objects(self) -> list[Json]:
+        service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {"job-name": NAME}}
+        job = _object("batch/v1", "Job", spec=self.job(*self.flags()))
+        return [*self.files(), _object("v1", "Service", spec=service), job]
+
+    def flags(self) -> list[str]:
+        return ["--node-rank=$(JOB_COMPLETION_INDEX)", f"--master-addr={NAME}-0.{NAME}"]
+
+    def files(self) -> list[Json]:
+        job = {
+            "name": NAME,
+            "namespace": "default",
+            "gpusPerNode": 0,
+            **{k: SPEC[k] for k in ("trainer", "checkpoint")},
+        }
+        size = {"requests": {"storage": SPEC["checkpoint"]["volume"]["size"]}}
+        claim = {"accessModes": ["ReadWriteMany"], "resources": size}
+        return [
+            _object("v1", "ConfigMap", data={"job.json": json.dumps(job)}),
+            _object("v1", "PersistentVolumeClaim", f"{NAME}-checkpoints", spec=claim),
+        ]
+
+    def job(self, *flags: str) -> Json:
+        index = {"fieldPath": "metadata.annotations['batch.kubernetes.io/job-completion-index']"}
+        variables = {
+            "OARLOCK_JOB_FILE": "/job/job.json",
+            "OARLOCK_CHECKPOINT_DIR": "/checkpoints",
+            "OMP_NUM_THREADS": "1",
+            "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",  # or a restart loops on stale addresses
+        }
+        container = {
+            "name": "trainer",
+            "image": self.cluster.trainer_image,
+            "command": ["torchrun", "--nnodes=2", *flags, "-m", "oarlock_trainer"],
+            "env": [
+                {"name": "JOB_COMPLETION_INDEX", "valueFrom": {"fieldRef": index}},
+                *({"name": name, "value": value} for name, value in variables.items()),
+            ],
+            "volumeMounts": [{"name": name, "mountPath": f"/{name}"} for name in ("job", "checkpoints")],
+        }
+        pod = {
+            "restartPolicy": "Never",
+            "subdomain": NAME,
+            "terminationGracePeriodSeconds": 1,
+            "containers": [container],
+            "volumes": [
+                {"name": "job", "configMap": {"name": NAME}},
+                {"name": "checkpoints", "persistentVolumeClaim": {"claimName": f"{NAME}-checkpoints"}},
+            ],
+        }
+        shape = {"completionMode": "Indexed", "completions": 2, "parallelism": 2, "backoffLimit": 0}
+        return {**shape, "template": {"spec": pod}}
+
+
+class Torchrun(IndexedJob):
+    """torchrun restarts the workers itself."""
+
+    def flags(self) -> list[str]:
+        return ["--max-restarts=100", "--rdzv-backend=c10d", f"--rdzv-endpoint={NAME}-0.{NAME}", f"--rdzv-id={NAME}"]
+
+
+class JobSet(IndexedJob):
+    """Any failure makes all pods anew."""
+
+    def objects(self) -> list[Json]:
+        job = self.job("--node-rank=$(JOB_COMPLETION_INDEX)", f"--master-addr={NAME}-w-0-0.{NAME}")
+        spec = {
+            "failurePolicy": {"maxRestarts": 100},
+            "successPolicy": {"operator": "All"},
+            "network": {"enableDNSHostnames": True, "publishNotReadyAddresses": True},
+            "replicatedJobs": [{"name": "w", "replicas": 1, "template": {"spec": job}}],
+        }
+        return [*self.files(), _object("jobset.x-k8s.io/v1alpha2", "JobSet", spec=spec)]
+
+
+def _object(version: str, kind: str, name: str = NAME, **content: Any) -> Json:
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, **content}
