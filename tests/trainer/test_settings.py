@@ -89,6 +89,9 @@ def test_the_config_shows_the_optimizer_values_that_came_from_defaults():
         ({"bfloat16": {"enabled": True}}, {}, "bfloat16 would be ignored. Write bf16"),
         ({"zero_optimization": {"offload_param": {"device": "cpu"}}}, {}, "offloadParameters needs stage 3"),
         ({"zero_optimization": {"offload_optimizer": {"device": "nvme"}}}, {}, "NVMe offload"),
+        ({"zero_optimization": {"elastic_checkpoint": True}}, {}, "elastic_checkpoint is not supported"),
+        ({"checkpoint": {"use_node_local_storage": True}}, {}, "use_node_local_storage is not supported"),
+        ({"checkpoint": {"writer": {"type": "fast"}}}, {}, "checkpoint.writer is not supported"),
         ({"steps_per_print": 1}, {"lossScale": {"initial": 4}}, "lossScale is for precision fp16"),
     ],
 )

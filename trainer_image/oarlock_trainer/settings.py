@@ -141,6 +141,9 @@ def _check(spec: Trainer) -> None:
         active = value and not (isinstance(value, dict) and value.get("enabled") is False)
         instead = ". Use trainer.parallel." if section in ("tensor_parallel", "pipeline") else ""
         problems[f"trainer.deepspeed.{section} is not supported{instead}"] = active
+    for key in (f"{_ZERO}.elastic_checkpoint", "checkpoint.use_node_local_storage", "checkpoint.writer"):
+        message = f"trainer.deepspeed.{key} is not supported. Remove it: spec.checkpoint decides how to save."
+        problems[message] = _get(config, key)
     if problem := next((message for message, found in problems.items() if found), None):
         raise InvalidConfig(problem)
 

@@ -224,12 +224,6 @@ def test_nodes_that_do_not_share_the_volume_are_told_so(reference, stopped, tmp_
     assert (run.events, steps(stopped)) == ([], [4, 2])
 
 
-@pytest.mark.slow
-def test_a_deepspeed_format_that_cannot_be_resumed_is_refused_before_step_1(tmp_path):
-    run = train(job(deepspeed={"zero_optimization": {"elastic_checkpoint": True}}), tmp_path, check=False)
-    assert (re.match("InvalidConfig: .*elastic_checkpoint", run.failure) is not None, run.metrics) == (True, [])
-
-
 def test_a_read_only_volume_is_named_as_the_cause(tmp_path):
     run = train(job(), tmp_path, check=False, setup=setups.read_only(tmp_path))
     assert re.match("InvalidConfig: cannot write to .*Read-only file system", run.failure)

@@ -128,9 +128,10 @@ def kill_during_a_save(rank, fraction):
     return setup
 
 
-@pytest.mark.parametrize("kills", [3, pytest.param(30, marks=[pytest.mark.slow, pytest.mark.ci])])
-def test_kills_at_random_moments_change_no_bit(tmp_path, kills):
-    spec, root = job({"everySteps": 1, "keepLast": 1}, steps=3 * kills + 2, zero={"stage": 3}), tmp_path / "killed"
+@pytest.mark.slow
+@pytest.mark.parametrize(("kills", "stage"), [pytest.param(30, 2, marks=pytest.mark.ci), (5, 3)])
+def test_kills_at_random_moments_change_no_bit(tmp_path, kills, stage):
+    spec, root = job({"everySteps": 1, "keepLast": 1}, steps=3 * kills + 2, zero={"stage": stage}), tmp_path / "killed"
     chance, last_committed = random.Random(kills), 0
     for _ in range(kills):
         killer = kill_during_a_save(chance.choice([0, 0, 1, None]), chance.uniform(0, 1.1))

@@ -19,7 +19,6 @@ from deepspeed.runtime.zero.stage_1_and_2 import DeepSpeedZeroOptimizer
 
 from oarlock_trainer.checkpoints import sizes
 from oarlock_trainer.checkpoints.manifest import Layout
-from oarlock_trainer.errors import InvalidConfig
 from oarlock_trainer.parallel.cut import Cut, cut_of
 
 _WRAPPERS = (
@@ -53,11 +52,6 @@ class EngineState:
     """A DeepSpeedEngine's trainable state, seen the same way at every ZeRO stage and precision."""
 
     def __init__(self, engine: Any) -> None:
-        if engine.zero_elastic_checkpoint() or engine.zero_nvme_offload_optimizer() or _swaps_parameters(engine):
-            raise InvalidConfig(
-                "trainer.deepspeed: checkpoints do not support NVMe offload or elastic_checkpoint. "
-                "Offload to the CPU instead; checkpoints resume at any world size without elastic_checkpoint."
-            )
         self._engine = engine
         self._wrapper = engine.optimizer
         self._optimizer = self._wrapper.optimizer if isinstance(self._wrapper, _WRAPPERS) else self._wrapper
@@ -192,11 +186,6 @@ class EngineState:
             for name in frozen:
                 (content.get("module") or {}).pop(name, None)
         return recorder.files
-
-
-def _swaps_parameters(engine: Any) -> bool:
-    offload = engine.zero_offload_param()
-    return offload is not None and offload.device == "nvme"
 
 
 class _Recorder(TorchCheckpointEngine):  # type: ignore[misc]
