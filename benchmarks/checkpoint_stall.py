@@ -16,30 +16,23 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-import deepspeed
 import psutil
 import torch
-import torch.distributed as dist
-from transformers import LlamaConfig, LlamaForCausalLM
 
 from oarlock.api.trainer_input import TrainerInput
+from oarlock_trainer import devices, settings
 from oarlock_trainer.checkpoints import files, store
 from oarlock_trainer.checkpoints.checkpointer import Checkpoints, Position
 from oarlock_trainer.checkpoints.peers import Peers
+from oarlock_trainer.engines.zero import ZeroEngine
+from oarlock_trainer.group import Group
+from oarlock_trainer.models import Blueprint
 
 TARGET = 0.1
+HIDDEN_SIZE = 1024
+STEPS = 1_000_000  # Never reached.
 OURS, THEIRS = "loop blocked by a save", "DeepSpeed's save + fsync"
-JOB = TrainerInput.model_validate(
-    {
-        "name": "benchmark",
-        "namespace": "default",
-        "gpusPerNode": 0,
-        "trainer": {},
-        "checkpoint": {"volume": {"existingClaim": "local"}, "keepLast": 1},
-    }
-)
 
 
 class Stopwatch:
@@ -61,31 +54,45 @@ class Stopwatch:
         return statistics.median(self.seconds[name])
 
 
-def build_engine(options: argparse.Namespace) -> Any:
-    shape = {"hidden_size": 1024, "intermediate_size": 2816, "num_attention_heads": 16, "vocab_size": 256}
-    model = LlamaForCausalLM(LlamaConfig(num_hidden_layers=options.layers, **shape))
-    config = {
-        "train_micro_batch_size_per_gpu": 1,
-        "zero_optimization": {"stage": options.stage, "reduce_bucket_size": 2**24},
-        "bf16": {"enabled": options.precision == "bf16"},
+def describe_job(options: argparse.Namespace, ranks: int) -> TrainerInput:
+    shape = {"hidden_size": HIDDEN_SIZE, "intermediate_size": 2816, "num_attention_heads": 16}
+    trainer = {
+        "model": {"config": {"model_type": "llama", "num_hidden_layers": options.layers, **shape}},
+        "data": {"train": "unread", "sequenceLength": 16},
+        "steps": STEPS,
+        "globalBatchSize": ranks,
+        "microBatchSize": 1,
+        "precision": options.precision,
+        "zero": {"stage": options.stage},
     }
-    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
-    return deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
+    checkpoint = {"volume": {"existingClaim": "local"}, "keepLast": 1}
+    return TrainerInput.model_validate(
+        {"name": "benchmark", "namespace": "default", "gpusPerNode": 0, "trainer": trainer, "checkpoint": checkpoint}
+    )
 
 
-def train_step(engine: Any) -> None:
-    tokens = torch.randint(256, (1, 16), device=engine.device)
-    engine.backward(engine(input_ids=tokens, labels=tokens).loss)
-    engine.step()
+def build_engine(job: TrainerInput, group: Group, folder: Path) -> ZeroEngine:
+    resolved = settings.resolve(job.trainer, group.size, STEPS, HIDDEN_SIZE, devices.is_gpu(group.device))
+    return ZeroEngine(resolved, group, Blueprint(job.trainer, folder), with_weights=True)
 
 
-def measure_saves(engine: Any, folder: Path, repeats: int, timed: Stopwatch, peers: Peers) -> int:
+def train_step(engine: ZeroEngine) -> None:
+    model = engine.deepspeed
+    tokens = torch.randint(256, (1, 16), device=model.device)
+    model.backward(model(input_ids=tokens, labels=tokens).loss)
+    model.step()
+
+
+def measure_saves(
+    job: TrainerInput, engine: ZeroEngine, folder: Path, repeats: int, timed: Stopwatch, peers: Peers
+) -> int:
     """Returns the memory that this rank's first save took and kept."""
-    checkpoints = Checkpoints(JOB, folder / "ours", {}, total_steps=repeats + 1)
-    checkpoints.restore(engine)
+    checkpoints = Checkpoints(job, folder / "ours", {}, STEPS)
+    checkpoints.restore(engine.deepspeed)
     train_step(engine)
     before = psutil.Process().memory_info().rss
     with timed("loop blocked by the first save"):
+        engine.squared_weight_norm()
         checkpoints.save(Position(1, 0, {}))
     checkpoints.save(Position(1, 0, {}), wait=True)
     extra_bytes: int = psutil.Process().memory_info().rss - before
@@ -96,24 +103,26 @@ def measure_saves(engine: Any, folder: Path, repeats: int, timed: Stopwatch, pee
             train_step(engine)
         with timed("a save, from start to commit"):
             with timed(OURS):
+                with timed("of which the overflow check"):  # The loop makes it before each save.
+                    engine.squared_weight_norm()
                 checkpoints.save(Position(step, 0, {}))
             with timed("a step during the write"):
                 train_step(engine)
             checkpoints.save(Position(step, 0, {}), wait=True)
         with timed(THEIRS):
-            engine.save_checkpoint(folder / "theirs", tag="own")
+            engine.deepspeed.save_checkpoint(folder / "theirs", tag="own")
             for path in sorted((folder / "theirs/own").iterdir())[peers.rank :: peers.count]:
                 files.sync(path)
     checkpoints.close()
     return extra_bytes
 
 
-def measure_resumes(engine: Any, folder: Path, repeats: int, timed: Stopwatch) -> None:
+def measure_resumes(job: TrainerInput, engine: ZeroEngine, folder: Path, repeats: int, timed: Stopwatch) -> None:
     for _ in range(repeats):
         with timed("resume: verify and load"):
-            Checkpoints(JOB, folder / "ours", {}, total_steps=repeats + 1).restore(engine)
+            Checkpoints(job, folder / "ours", {}, STEPS).restore(engine.deepspeed)
         with timed("DeepSpeed's load, unverified"):
-            engine.load_checkpoint(folder / "theirs", tag="own")
+            engine.deepspeed.load_checkpoint(folder / "theirs", tag="own")
 
 
 def main() -> int:
@@ -125,15 +134,15 @@ def main() -> int:
     parser.add_argument("--dir", type=Path, default=Path(), help="on the disk to measure")
     options = parser.parse_args()
 
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-    deepspeed.init_distributed("nccl" if torch.cuda.is_available() else "gloo")
+    group = Group(gpus_per_node=torch.cuda.device_count())
     peers = Peers()
     timed, load_before = Stopwatch(peers), os.getloadavg()[0]
     folder = Path(peers.leader(lambda: tempfile.mkdtemp(prefix="checkpoint-benchmark-", dir=options.dir)))
     try:
-        engine = build_engine(options)
-        extra_bytes = sum(peers.exchange(measure_saves(engine, folder, options.repeats, timed, peers)))
-        measure_resumes(engine, folder, options.repeats, timed)
+        job = describe_job(options, group.size)
+        engine = build_engine(job, group, folder)
+        extra_bytes = sum(peers.exchange(measure_saves(job, engine, folder, options.repeats, timed, peers)))
+        measure_resumes(job, engine, folder, options.repeats, timed)
         manifest = peers.leader(lambda: store.history(folder / "ours")[0].manifest)
     finally:
         if peers.leads:
@@ -141,13 +150,13 @@ def main() -> int:
 
     ratio = timed.median(OURS) / timed.median(THEIRS)
     if peers.leads and manifest:
-        print(f"{manifest.size_bytes / 1e9:.2f} GB at {manifest.layout}, {manifest.precision} on {engine.device.type}")
+        print(f"{manifest.size_bytes / 1e9:.2f} GB at {manifest.layout}, {manifest.precision} on {group.device.type}")
         print(f"load average: {load_before:.1f} before, {os.getloadavg()[0]:.1f} after, on {os.cpu_count()} cores")
         for name, seconds in timed.seconds.items():
             print(f"{name:32} {timed.median(name):7.3f} s  ({min(seconds):.3f} to {max(seconds):.3f})")
         print(f"extra memory, all ranks          {extra_bytes / 1e9:7.2f} GB")
         print(f"stall / DeepSpeed's              {ratio:7.3f}    (target: at most {TARGET})")
-    dist.destroy_process_group()
+    group.leave()
     return int(peers.leads and ratio > TARGET)
 
 
