@@ -42,6 +42,13 @@ def test_memory_is_reused_and_views_are_copied_once(device):
     assert torch.equal(buffers.copy([torch.ones(2048, device=device)])[0], torch.ones(2048))
 
 
+def test_a_large_tensor_is_copied_to_its_last_element(device):
+    large = torch.arange(9_000_001, dtype=torch.int32, device=device)
+    copy = snapshot.HostBuffers().copy([torch.ones(3), large])[1]
+    assert copy.data_ptr() != large.data_ptr()
+    assert torch.equal(copy, large.cpu())
+
+
 def must_not_run():
     pytest.fail("loading ran what the file named")
 

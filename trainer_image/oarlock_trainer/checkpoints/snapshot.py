@@ -4,15 +4,20 @@ import copy
 import mmap
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 import torch
 
 Keys = tuple[Any, ...]
 _ALIGNMENT = 64
+# One core cannot use all of the memory's bandwidth, and torchrun leaves torch one thread per rank.
+_COPY_THREADS = 4
+_CHUNK_BYTES = 16 * 2**20
 # The copies must leave room for the next step, and for the pages being written.
 _HEADROOM = 1.5
 # Limit, usage, statistics and the statistic for cached files: for cgroup v2, then v1.
@@ -78,12 +83,19 @@ class HostBuffers:
             self._allocate(self.size_bytes + missing, pin=on_gpu)
 
         copies, offset = {}, 0
+        chunks: list[tuple[torch.Tensor, torch.Tensor]] = []
         for identity, storage in storages.items():
             # frombuffer makes a storage of just this range; torch.save would write all that lies behind a slice.
             target = torch.frombuffer(self._block, dtype=torch.uint8, offset=offset, count=storage.nbytes())
-            target.copy_(torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage), non_blocking=True)
+            source = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+            if source.is_cpu and len(source) > 2**20:
+                chunks += zip(target.split(_CHUNK_BYTES), source.split(_CHUNK_BYTES), strict=True)
+            else:
+                target.copy_(source, non_blocking=True)
             copies[identity] = target.untyped_storage()
             offset += _padded(storage.nbytes())
+        with ThreadPoolExecutor(_COPY_THREADS, "copier") as threads:
+            list(threads.map(lambda pair: np.copyto(pair[0].numpy(), pair[1].numpy()), chunks))
         if on_gpu:
             torch.cuda.synchronize()
 
