@@ -723,7 +723,8 @@ spec:
                   parallel:
                     type: object
                     description: Split a model that is too large for ZeRO alone. pipeline * tensor ranks hold one replica
-                      of it, and the replicas share each batch. For Llama, Mistral, Qwen2, Qwen3 and GPT-2 models.
+                      of it, and the replicas share each batch. For Llama, Mistral, Qwen2, Qwen3 and GPT-2 models. In bf16
+                      and fp16, zero.stage 0 runs as stage 1.
                     properties:
                       pipeline:
                         type: integer

@@ -2,6 +2,7 @@
 
 import copy
 import difflib
+import json
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -159,6 +160,11 @@ def resolve(spec: Trainer, ranks: int, total_steps: int, hidden_size: int, gpu: 
             f"update take {accumulation} on {ranks} ranks. Set globalBatchSize, which holds at any number of nodes, "
             'and write "auto" here.'
         )
+    for key, needed in parallel.required(spec).items():
+        if _get(config, key) not in (None, "auto", needed):
+            raise InvalidConfig(
+                f'trainer.deepspeed.{key} must be {json.dumps(needed)} in a pipeline. Remove it, or write "auto".'
+            )
     automatic = {key: _get(fields, field) for key, field in (_SHARED | _LOSS_SCALE).items()} | {
         "optimizer.params.eps": 1e-8,
         "scheduler.params.warmup_min_lr": 0,

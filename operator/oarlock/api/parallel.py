@@ -11,7 +11,8 @@ Size = Annotated[int, Field(ge=1, le=1024)]
 
 class Parallel(ApiModel):
     """Split a model that is too large for ZeRO alone. pipeline * tensor ranks hold one replica of it, and the
-    replicas share each batch. For Llama, Mistral, Qwen2, Qwen3 and GPT-2 models."""
+    replicas share each batch. For Llama, Mistral, Qwen2, Qwen3 and GPT-2 models. In bf16 and fp16, zero.stage 0 runs
+    as stage 1."""
 
     pipeline: Size = 1
     """Stages, each with a run of layers. Above 1, zero.stage must be 0 or 1, and is 1 if left out."""

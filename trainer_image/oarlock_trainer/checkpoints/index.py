@@ -75,11 +75,12 @@ class _Reader:
         ranks = manifest.layout.ranks
         indexes = (self._open(_index_name((rank + distance) % ranks)) for distance in range(ranks))
         saved, wanted, self._recut = manifest.layout, state.layout, None
-        if (saved.pipeline, saved.tensor) != (wanted.pipeline, wanted.tensor):
+        if saved.tensor != wanted.tensor:
             self._index = self._open(_index_name(0))
             self._recut = Recut(indexes, saved, state, self._tensor)
             return
-        self._unread = (index for index in indexes if index["model_part"] == state.model_part)
+        # Any stage will do, since a parameter has the same name whichever stage holds it.
+        self._unread = (index for index in indexes if (index["model_part"] - state.model_part) % saved.tensor == 0)
         self._index = next(self._unread)
         self._learn(self._index)
 

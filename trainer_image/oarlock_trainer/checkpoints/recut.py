@@ -1,4 +1,4 @@
-"""Read a checkpoint under other pipeline or tensor sizes: join each parameter from its saved parts, and cut it anew."""
+"""Read a checkpoint under another tensor size: join each parameter from its saved parts, and cut it anew."""
 
 import math
 from collections import defaultdict

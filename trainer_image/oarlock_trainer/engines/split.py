@@ -42,6 +42,8 @@ class SplitEngine(ZeroEngine):
         self._announce()
         with contextlib.redirect_stdout(io.StringIO()):  # DeepSpeed would print every rank's place.
             self._grid = self._make_grid()
+        with blamed_on("trainer.deepspeed"):
+            deepspeed.DeepSpeedConfig(config, self._grid)  # Now, and not once the model has loaded.
         self._tensor_group = self._grid.get_slice_parallel_group() if self._mesh.tensor > 1 else None
 
         def scatter(block: Any) -> None:

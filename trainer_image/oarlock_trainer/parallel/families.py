@@ -18,6 +18,8 @@ class Family:
     final_norm: str
     other_inputs: tuple[str, ...]
     """What else runs only before the first layer."""
+    norms: tuple[str, ...]
+    """Their outputs go into the `columns`, and nowhere else."""
     columns: dict[str, int]
     """Projections whose outputs are split, each with the number of matrices that are fused in it."""
     rows: tuple[str, ...]
@@ -31,6 +33,7 @@ _LLAMA = Family(
     layers="model.layers",
     final_norm="model.norm",
     other_inputs=(),
+    norms=("input_layernorm", "post_attention_layernorm"),
     columns={"self_attn.q_proj": 1, "self_attn.k_proj": 1, "self_attn.v_proj": 1, "mlp.gate_proj": 1, "mlp.up_proj": 1},
     rows=("self_attn.o_proj", "mlp.down_proj"),
 )
@@ -44,6 +47,7 @@ FAMILIES = {
         layers="transformer.h",
         final_norm="transformer.ln_f",
         other_inputs=("transformer.wpe", "transformer.drop"),
+        norms=("ln_1", "ln_2"),
         columns={"attn.c_attn": 3, "mlp.c_fc": 1},
         rows=("attn.c_proj", "mlp.c_proj"),
     ),

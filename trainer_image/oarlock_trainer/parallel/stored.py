@@ -14,6 +14,9 @@ from oarlock_agent import client
 from oarlock_trainer.errors import InvalidConfig, blamed_on
 from oarlock_trainer.parallel.families import HEAD, Family
 
+# Not any OSError: a volume that falters may be back in the next attempt.
+_DAMAGE = (FileNotFoundError, RuntimeError, ValueError, KeyError, pickle.UnpicklingError, safetensors.SafetensorError)
+
 
 class StoredWeights:
     """By their names in `model`, which is the whole model and may be on the meta device."""
@@ -22,8 +25,7 @@ class StoredWeights:
         self._readers: dict[str, Callable[[], torch.Tensor]] = {}
         self._shapes: dict[str, list[int]] = {}
         self._model, self._ends = model, (f"{family.embedding}.weight", f"{HEAD}.weight")
-        damage = (OSError, RuntimeError, ValueError, KeyError, pickle.UnpicklingError, safetensors.SafetensorError)
-        with blamed_on("trainer.model.nameOrPath", *damage):
+        with blamed_on("trainer.model.nameOrPath", *_DAMAGE):
             for path in _files(folder):
                 self._open(path)
         if model.config.tie_word_embeddings:  # Either name may be the one that was kept.

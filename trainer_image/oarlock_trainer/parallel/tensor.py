@@ -22,7 +22,10 @@ _TRAINING = AutoTPMeta(training=True)
 
 def split_layer(layer: Any, family: Family, group: Any) -> None:
     for path, blocks in family.columns.items():
-        layer.set_submodule(path, _by_columns(layer.get_submodule(path), blocks, group))
+        layer.set_submodule(path, projection := _by_columns(layer.get_submodule(path), blocks, group))
+        projection.mp_group = None  # Each would sum its input's gradient over the group. One sum per input will do.
+    for path in family.norms:
+        layer.get_submodule(path).register_forward_hook(lambda _, __, out: autotp.ColumnParallel.apply(group, out))
     for path in family.rows:
         layer.set_submodule(path, _by_rows(layer.get_submodule(path), group))
     for path in family.head_norms:
