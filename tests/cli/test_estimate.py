@@ -57,7 +57,7 @@ def test_it_gives_the_figures_of_the_zero_paper(check, estimate):
         ({"zero": {"offloadOptimizer": True}}, [16, 4, 2, 0.2]),
         ({"deepspeed": {"zero_optimization": {"stage": 3, "offload_param": {"device": "cpu"}}}}, [16, 5.5, 3.8, 1.8]),
         ({"parallel": {"tensor": 2}}, [8, 3.5, 2.8, 2]),
-        ({"parallel": {"pipeline": 2, "tensor": 2}}, [4, 2.5]),
+        ({"parallel": {"pipeline": 2, "tensor": 2}}, [4.5, 3]),
     ],
 )
 def test_the_jobs_settings_count(estimate, trainer, expected):

@@ -9,8 +9,6 @@ import transformers
 
 from oarlock_trainer.errors import InvalidConfig, blamed_on
 
-BYTE_EOS, BYTE_PAD, BYTE_VOCABULARY = 256, 257, 258
-
 _FILES = ("tokenizer*", "vocab*", "merges.txt", "*.model", "*.tiktoken", "*.jinja", "*_tokens*.json")
 
 

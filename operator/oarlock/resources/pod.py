@@ -23,6 +23,7 @@ from oarlock.resources.volumes import AGENT_LIBRARY_DIR, ORDER_FILE, STATE_DIR, 
 
 GPU_RESOURCE = "nvidia.com/gpu"
 AGENT_PORT = 29499
+NO_SERVICE_MESH = {"sidecar.istio.io/inject": "false", "linkerd.io/inject": "disabled"}
 
 _HOST_PORT_BLOCKS = range(20000, 29000, RENDEZVOUS_PORTS + 1)  # below node ports and ephemeral ports
 _TRAINER_USER = 65532
@@ -63,11 +64,7 @@ def _ours(job: TrainingJob, member: Member) -> Json:
     }
     if job.spec.trainer is not None or job.spec.image is None:
         spec = merge(spec, restricted())
-    annotations = {
-        "kubectl.kubernetes.io/default-container": MAIN_CONTAINER,
-        "sidecar.istio.io/inject": "false",
-        "linkerd.io/inject": "disabled",
-    }
+    annotations = {"kubectl.kubernetes.io/default-container": MAIN_CONTAINER, **NO_SERVICE_MESH}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"labels": labels, "annotations": annotations}, "spec": spec}
 
 

@@ -56,7 +56,7 @@ def pod(job_name: str, claim: str, sub_path: str | None, access: Json, node: str
     metadata = {
         "name": f"{job_name}-reader-{secrets.token_hex(2)}",
         "labels": {LABEL: job_name},
-        "annotations": {"sidecar.istio.io/inject": "false", "linkerd.io/inject": "disabled"},
+        "annotations": training_pod.NO_SERVICE_MESH,
     }
     spec = {
         **{field: access[field] for field in _POD_FIELDS if field in access},

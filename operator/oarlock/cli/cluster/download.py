@@ -35,7 +35,7 @@ class File:
         if not path.is_file() or path.stat().st_size != self.size:
             return False
         with path.open("rb") as file:
-            return hashlib.file_digest(file, self.algorithm).hexdigest() == self.checksum
+            return str(hashlib.file_digest(file, self.algorithm).hexdigest()) == self.checksum
 
 
 def download(volume: Volume, step: str | None, path: str | None, target: Path, as_json: bool) -> None:

@@ -148,8 +148,8 @@ def _from_volume(
         raise UserError("which attempt failed went with the job; choose one with --attempt")
     with volume.opened(kubectl, name, options.whereabouts) as reader:
         pattern = re.compile(rf"{re.escape(name)}-[0-9]+-[0-9]+-(\w{{5}})\.log")
-        kept = [(number, match) for number, file in reader.ask("logs") if (match := pattern.fullmatch(file))]
-        kept = [(number, match[0]) for number, match in kept if match[1] == (uid or kept[-1][1][1])[:5]]
+        ours = [(number, match) for number, file in reader.ask("logs") if (match := pattern.fullmatch(file))]
+        kept = [(number, match[0]) for number, match in ours if match[1] == (uid or ours[-1][1][1])[:5]]
         attempt = attempt or max((number for number, _ in kept), default=0)
         pods = sorted((file.removesuffix(".log") for number, file in kept if number == attempt), key=_index)
         pods = [pod for pod in pods if options.node in (None, _index(pod))]

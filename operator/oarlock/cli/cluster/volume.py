@@ -124,8 +124,8 @@ def _wait_until_running(kubectl: Kubectl, name: str) -> None:
     began, told = time.monotonic(), ""
     while (pod := kubectl.find("pod", name)) and pod["status"].get("phase") != "Running":
         status, waited = pod["status"], time.monotonic() - began
-        state = next((container["state"] for container in status.get("containerStatuses", ())), {})
-        unmet = next((one for one in status.get("conditions", ()) if one["status"] == "False"), {})
+        state: Json = next((container["state"] for container in status.get("containerStatuses", ())), {})
+        unmet: Json = next((one for one in status.get("conditions", ()) if one["status"] == "False"), {})
         cause = state.get("waiting") or state.get("terminated") or unmet or status
         why = ": ".join(filter(None, (cause.get("reason"), cause.get("message"))))
         if status.get("phase") != "Pending" or cause.get("reason") in _HOPELESS_WAITS or waited > _START_SECONDS:

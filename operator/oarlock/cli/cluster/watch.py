@@ -55,7 +55,7 @@ def _until_disconnected(kubectl: Kubectl, job: Json, seconds: int) -> Iterator[J
     url += f"&watch=1&timeoutSeconds={seconds}&resourceVersion={listing['metadata']['resourceVersion']}"
     with output_of(kubectl.command("get", f"--raw={url}", f"--request-timeout={seconds + 5}s")) as events:
         for line in events:
-            event = json.loads(line) if line.endswith(b"\n") else {"type": "ERROR"}
+            event: Json = json.loads(line) if line.endswith(b"\n") else {"type": "ERROR"}
             if event["type"] != "ERROR":
                 yield None if event["type"] == "DELETED" else event["object"]
 

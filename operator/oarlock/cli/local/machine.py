@@ -34,7 +34,7 @@ class Machine:
         """What node `index` starts with, before the job's own variables."""
         spec, scripts, path = self._spec, sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)
         threads = max(1, len(os.sched_getaffinity(0)) // (spec.nodes * spec.workers_per_node))
-        defaults = {"OMP_NUM_THREADS": str(threads), "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+        defaults = {"OMP_NUM_THREADS": str(threads), "NCCL_SOCKET_IFNAME": "lo"}
         inherited = {name: value for name, value in os.environ.items() if name != "OARLOCK_CHECKPOINT_DIR"}
         return {
             **defaults,

@@ -63,9 +63,10 @@ class Surroundings:
         return str(link)
 
     def _folder(self, mount: Json, volume: Json) -> Path:
-        path, inside = mount["mountPath"].rstrip("/"), mount.get("subPath", "")
-        kind, source = next(((kind, source) for kind, source in volume.items() if kind != "name"), ("emptyDir", {}))
-        name = source.get(_NAME_FIELDS.get(kind, ""))
+        path, inside = mount["mountPath"].rstrip("/"), str(mount.get("subPath", ""))
+        kind = next((field for field in volume if field != "name"), "emptyDir")
+        source: Json = volume.get(kind) or {}
+        name: str = source.get(_NAME_FIELDS.get(kind, ""), "")
         if path in self._given:
             return self._given[path]
         if name in self._given:

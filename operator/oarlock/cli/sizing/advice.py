@@ -9,6 +9,7 @@ from oarlock.cli.manifests.validation import effective_trainer
 from oarlock.cli.sizing import estimate
 from oarlock.cli.sizing.estimate import Parameters, Setup
 from oarlock.cli.terminal import size_text
+from oarlock_trainer.parallel import config as parallel
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ def size_up(spec: TrainingJobSpec, parameters: Parameters, gpu_bytes: int) -> Si
             precision=str(trainer.precision),
             moments=2 if trainer.optimizer.name == "AdamW" else 0,
             model_parts=trainer.parallel.replica_ranks,
+            fp32_gradients=parallel.required(trainer).get("data_types.grad_accum_dtype") == "fp32",
             offload_optimizer=zero.offload_optimizer,
             offload_parameters=zero.offload_parameters,
         )

@@ -29,6 +29,7 @@ class Setup:
     """Numbers that the optimizer keeps for each parameter."""
     model_parts: int = 1
     """Pipeline stages times tensor slices."""
+    fp32_gradients: bool = False
     offload_optimizer: bool = False
     offload_parameters: bool = False
 
@@ -36,11 +37,12 @@ class Setup:
 def state_bytes(parameters: Parameters, setup: Setup, stage: int) -> int:
     """On each GPU."""
     width = sizes.weight_bytes(setup.precision)
+    gradient_width = 4 if setup.fp32_gradients else width
     peers = max(1, setup.ranks // setup.model_parts)
     master = 0 if setup.precision == "fp32" else 4
     optimizer_offloaded = setup.offload_optimizer and stage >= 1
     weights = 0 if setup.offload_parameters and stage == 3 else parameters.total * width
-    gradients = 0 if optimizer_offloaded and stage >= 2 else parameters.trained * width
+    gradients = 0 if optimizer_offloaded and stage >= 2 else parameters.trained * gradient_width
     optimizer = 0 if optimizer_offloaded else parameters.trained * (master + 4 * setup.moments)
     parts = ((optimizer, 1), (gradients, 2), (weights, 3))
     return math.ceil(sum(size / peers if stage >= split_at else size for size, split_at in parts) / setup.model_parts)
