@@ -22,7 +22,7 @@ spec:
       securityContext: {runAsNonRoot: false, runAsUser: 0}
       containers:
         - name: trainer
-          securityContext: {capabilities: {add: [IPC_LOCK]}}
+          securityContext: {capabilities: {add: [IPC_LOCK, DAC_OVERRIDE]}} # the second lets root use the image's home
   checkpoint: {volume: {size: 200Gi}}
   trainer:
     model: {nameOrPath: Qwen/Qwen2.5-1.5B}

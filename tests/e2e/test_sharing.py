@@ -8,21 +8,15 @@ import pytest
 import yaml
 
 from tests.e2e import training
-from tests.e2e.jobs import SCRIPTS_DIR, Job, LightJob, manifest, mount_scripts
+from tests.e2e.jobs import Job, LightJob
 from tests.e2e.room import SLOT, cordoned, limit_slots, place, priority_class, slots
 from tests.sandbox.layout import REPOSITORY
 
 pytestmark = pytest.mark.slow
 
-ALL_REDUCE = """
-import torch, torch.distributed as dist
-dist.init_process_group("gloo")
-total = torch.tensor(dist.get_rank() + 1)
-dist.all_reduce(total)
-print("the sum is", total.item())
-dist.barrier()
-dist.destroy_process_group()
-"""
+
+def example(name):
+    return yaml.safe_load((REPOSITORY / f"examples/{name}.yaml").read_text())
 
 
 def finish_untroubled(job):
@@ -93,32 +87,28 @@ def test_two_jobs_on_the_hosts_network_share_their_nodes(cluster):
         required = {
             "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchExpressions": [among]}]}
         }
-        return {"spec": {"hostNetwork": True, "affinity": {"nodeAffinity": required}}}
+        return {"spec": example("infiniband")["spec"]["podTemplate"]["spec"] | {"affinity": {"nodeAffinity": required}}}
 
     def ports(job):
         return cluster.wait_for(lambda: job.pods()[0]["spec"]["containers"][0]["ports"], "a pod")
 
     first = LightJob(cluster, podTemplate=on(cluster.nodes)).wait_until_held()
-    spec = {
-        "command": ["torchrun", f"{SCRIPTS_DIR}/script.py"],
-        "mounts": [mount_scripts(cluster, {"script.py": ALL_REDUCE})],
-        "podTemplate": on(first.nodes()),
-    }
     # The ports are drawn by lot, and a rare job that draws the same ones rightly waits.
-    jobs = (Job(cluster, manifest(f"gloo-{number}", **spec)) for number in range(5))
+    jobs = (
+        training.training(cluster, f"trainer-{number}", stage=2, podTemplate=on(first.nodes())) for number in range(5)
+    )
     second = next(job for job in jobs if ports(job) != ports(first))
 
     assert second.wait_for_phase("Complete")["attempt"] == 1
     assert sorted(second.nodes()) == sorted(first.nodes())
     assert all(pod["status"]["podIP"] == pod["status"]["hostIP"] for pod in second.pods())
-    assert "the sum is 3" in cluster.logs(second.pod_names()[0])
     finish_untroubled(first)
 
 
 @pytest.mark.ci
 def test_the_infiniband_and_spot_examples_make_the_pods_that_they_describe(cluster):
-    def first_pod(example):
-        job = Job(cluster, yaml.safe_load((REPOSITORY / f"examples/{example}.yaml").read_text()))
+    def first_pod(name):
+        job = Job(cluster, example(name))
         job.wait_for_message("0/3 nodes are available")
         return job.pods()[0]
 
