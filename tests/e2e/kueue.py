@@ -96,7 +96,8 @@ def _start(state, checkout, log):
         *("unshare", "--mount", "sh", "-c", script, folder),
         *(checkout / "bin/manager", f"--config={folder / 'config.yaml'}", "--zap-log-level=2"),
     ]
-    return spawn(command, log, env={"PATH": os.environ["PATH"], "KUBECONFIG": str(state.inner_kubeconfig)})
+    env = {"PATH": os.environ["PATH"], "USER": "kueue", "HOME": str(folder), "KUBECONFIG": str(state.inner_kubeconfig)}
+    return spawn(command, log, env=env)
 
 
 def _webhooks(state, checkout):

@@ -172,6 +172,15 @@ def test_deleted_jobs_release_their_quota_and_their_place_in_the_queue(cluster, 
     assert (running.volume / "saved").read_text().startswith("[12,")
 
 
+def test_a_deleted_namespace_releases_its_quota(cluster):
+    admitted(cluster), queued(cluster, "waiting", nodes=QUOTA + 1)
+    cluster.wait_for(lambda: len(workloads(cluster)) == 2, "both Workloads")
+
+    cluster.delete("namespace", cluster.namespace)
+
+    wait_until_nothing_is_left(cluster)
+
+
 def test_min_nodes_is_refused_with_the_reason(cluster):
     status = queued(cluster, minNodes=1).wait_for_phase("Failed")
 

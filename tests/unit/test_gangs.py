@@ -166,6 +166,19 @@ def test_a_failed_job_tells_kueue_once_to_expect_no_replacement_and_keeps_its_po
     assert (len(world.called(plan.EndWorkload)), len(world.machines), deleted_workloads(world)) == (1, 2, set())
 
 
+def test_a_gang_whose_replacements_are_refused_releases_its_quota():
+    world = KueueWorld(queued()).run_to_step(5)
+    for machine in world.machines.values():
+        world.delete(machine)
+    world.run(lambda status: status.recent_failures)
+    for machine in world.machines.values():
+        machine.show(all_ended=True)
+
+    world.operate(replace(world.observe(), refusal="the namespace is being terminated"))
+
+    assert deleted_workloads(world) == {world.status.group.gang.name}
+
+
 def test_a_gang_that_is_admitted_but_placed_only_in_part_gives_its_quota_back():
     world = KueueWorld(queued(), room=1).run_for(5)
     first = world.status.group.gang.name

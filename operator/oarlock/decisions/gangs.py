@@ -128,7 +128,10 @@ def why_queued(draft: Draft) -> str | None:
 
 def actions(draft: Draft) -> Iterator[Action]:
     gang = live_gang(draft)
-    yield from abandoned_workloads(draft.seen.pods.values(), gang)
+    # Kueue must not wait for replacements that cannot be made. A namespace that is being deleted refuses them, and
+    # deletes the job only once its pods are gone.
+    stranded = draft.seen.refusal is not None and not any(seat.pod for seat in draft.seats())
+    yield from abandoned_workloads(draft.seen.pods.values(), None if stranded else gang)
     if draft.group.gang_scheduler in (GangScheduler.VOLCANO, GangScheduler.COSCHEDULING):
         yield SyncPodGroup(gang.name if gang else None, fewest_nodes(draft))
     if draft.status.has_ended:

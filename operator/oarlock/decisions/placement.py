@@ -43,9 +43,9 @@ def _shortfall(draft: Draft, seats: list[Seat]) -> str | None:
     needed = fewest_nodes(draft)
     placed = [seat for seat in seats if seat.node is not None]
     made = [seat for seat in seats if seat.pod is not None]
-    if len(placed) < needed and any(seat.member.rank is None for seat in placed):
-        return f"{len(placed)} of {needed} pods found room"
     # A pod counts against a ResourceQuota even before it has a node.
     if len(made) < needed and any(seat.member.rank is None for seat in made):
         return f"{len(made)} of {needed} pods could be made"
+    if len(placed) < needed and any(seat.member.rank is None for seat in placed):
+        return f"{len(placed)} of {needed} pods found room"
     return None
