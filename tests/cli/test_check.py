@@ -84,6 +84,10 @@ def test_what_would_fail_the_job_later_is_found_too(check):
     )
 
 
+def test_a_rule_that_sums_holds_on_both_sides_of_its_limit(check):
+    assert [check(manifest("a", command=["x" * 20000] * words)).code for words in (3, 4)] == [0, 1]
+
+
 def test_lines_count_from_the_files_start_in_every_form(check):
     wrong = CLEAN.replace("nodes: 2", "nodes: 0")
     assert check(f"{spellings.OTHER}---\n{wrong}".replace("\n", "\r\n").encode("utf-16")).out.startswith("job.yaml:10:")

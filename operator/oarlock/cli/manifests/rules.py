@@ -52,12 +52,13 @@ def _compiled(expression: str) -> Any:
 
 @functools.cache
 def _environment() -> Any:
-    """With the part of Kubernetes' quantity library that the rules use."""
+    """With the functions that Kubernetes adds to CEL, as far as the rules use them."""
     amount, text, truth = cel.Type.DOUBLE, cel.Type.STRING, cel.Type.BOOL
     overloads = {
         "quantity": cel.Overload("quantity", amount, [text], impl=lambda quantity: float(parse_bytes(quantity))),
         "isLessThan": cel.Overload("isLessThan", truth, [amount, amount], is_member=True, impl=operator.lt),
         "isGreaterThan": cel.Overload("isGreaterThan", truth, [amount, amount], is_member=True, impl=operator.gt),
+        "sum": cel.Overload("sum", cel.Type.INT, [cel.Type.LIST], is_member=True, impl=sum),
     }
     functions = [cel.FunctionDecl(name, [overload]) for name, overload in overloads.items()]
     return cel.NewEnv(variables={"self": cel.Type.DYN}, functions=functions)
