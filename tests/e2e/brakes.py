@@ -1,7 +1,7 @@
 """Mounted as `sitecustomize`, to make the real trainer lose time in known ways.
 
-Steps are slow until the file `release` is on the volume. Rank $SLOW_RANK computes slowly.
-With $CRASH_AT, the first attempt's saves stall, and its last rank crashes after that step.
+Steps are slow until the file `release` is on the volume.
+The first attempt's saves stall, and its last rank crashes after step $CRASH_AT.
 """
 
 import functools
@@ -13,19 +13,13 @@ from oarlock_agent import client
 STEP_SECONDS = 0.2
 CRAWL_FROM, CRAWL_SECONDS = 70, 1.5  # so that the job cannot end before the test is done with it
 STALL_SECONDS = 2.5
-SLOW_FORWARD_SECONDS = 0.1
 
 _report, _step = client.report, 0
 
 
-def _is_doomed():
-    return "CRASH_AT" in os.environ and client.attempt() == 1
-
-
 @functools.cache
-def _slow_down():
+def _stall_saves():
     import deepspeed
-    import torch
 
     save = deepspeed.DeepSpeedEngine.save_checkpoint
 
@@ -33,14 +27,7 @@ def _slow_down():
         time.sleep(STALL_SECONDS)
         return save(*arguments, **options)
 
-    def dawdle(module, _):
-        if isinstance(module, torch.nn.Embedding):
-            time.sleep(SLOW_FORWARD_SECONDS)
-
-    if _is_doomed():
-        deepspeed.DeepSpeedEngine.save_checkpoint = stalling_save
-    if os.environ["RANK"] == os.environ.get("SLOW_RANK"):
-        torch.nn.modules.module.register_module_forward_pre_hook(dawdle)
+    deepspeed.DeepSpeedEngine.save_checkpoint = stalling_save
 
 
 def _stop_requested(ask=client.stop_requested):
@@ -53,10 +40,12 @@ def _stop_requested(ask=client.stop_requested):
 def report(step, *arguments, **metrics):
     global _step
     _step = step
-    _slow_down()
     _report(step, *arguments, **metrics)
+    if client.attempt() > 1:
+        return
+    _stall_saves()
     is_last_rank = int(os.environ["RANK"]) == int(os.environ["WORLD_SIZE"]) - 1
-    if _is_doomed() and is_last_rank and step >= int(os.environ["CRASH_AT"]):
+    if is_last_rank and step >= int(os.environ["CRASH_AT"]):
         raise ValueError("an injected crash")
 
 

@@ -29,7 +29,7 @@ for step in itertools.count(1):
 """
 
 
-def training(cluster, name, suspend=False, **brakes):
+def suspended_training(cluster):
     script = Path(__file__).with_name("brakes.py").read_text()
     mount = mount_scripts(cluster, {"sitecustomize.py": script})
     text = "/usr/share/common-licenses/GPL-3"
@@ -46,9 +46,9 @@ def training(cluster, name, suspend=False, **brakes):
     spec = {
         "checkpoint": {"volume": {"size": "64Mi"}, "everySteps": 20},
         "mounts": [mount],
-        "env": variables(PYTHONPATH=mount["path"], **brakes),
+        "env": variables(PYTHONPATH=mount["path"], CRASH_AT=CRASH_AT),
     }
-    return Job(cluster, manifest(name, trainer=trainer, suspend=suspend, **spec))
+    return Job(cluster, manifest("faulty", trainer=trainer, suspend=True, **spec))
 
 
 def of(job, name, *matchers):
@@ -161,7 +161,7 @@ def check_dashboards(prometheus, since, job, script):
 @pytest.mark.ci
 @pytest.mark.exclusive
 def test_a_run_through_faults_is_accounted_for_on_every_panel(cluster):
-    job = training(cluster, "faulty", suspend=True, CRASH_AT=CRASH_AT)
+    job = suspended_training(cluster)
     script = Job(cluster, manifest("script", gpusPerNode=3, command=["python3", "-c", UNEVEN_SCRIPT]))
     since, prometheus = time.time(), Prometheus(cluster).wait_until_scraping()
     job.patch(suspend=False)
@@ -183,24 +183,12 @@ def test_a_run_through_faults_is_accounted_for_on_every_panel(cluster):
     check_dashboards(prometheus, since, job, script)
     assert prometheus.value(f"max(max_over_time({of(job, 'pod_straggler')}[1h]))") == 0
     assert not straggler_events(job)
+    (message,) = straggler_events(script)
+    assert message.startswith(f"rank 1 in pod {script.pod_names()[1]} on {script.nodes()[1]} computes for ")
     assert prometheus.by("job", f"max by (job) ({of(job, 'job_step')})") == {"monitor": STEPS, "annotations": STEPS}
     assert not prometheus.query(f'{{training_job!="", namespace="{OPERATOR_NAMESPACE}"}}')
     (group,) = prometheus.ask("rules")["groups"]
     assert {(rule["health"], rule["state"] == "firing") for rule in group["rules"]} == {("ok", False)}
-
-
-@pytest.mark.slow
-def test_a_slowed_rank_is_named(cluster):
-    job = training(cluster, "uneven", SLOW_RANK=1)
-
-    cluster.wait_for(lambda: straggler_events(job), "a straggler", 600)
-
-    pods, nodes = job.pod_names(), job.nodes()
-    (message,) = straggler_events(job)
-    assert message.startswith(f"rank 1 in pod {pods[1]} on {nodes[1]} computes for ")
-    for rank in (0, 1):
-        labels = f'namespace="{cluster.namespace}",node="{nodes[rank]}",pod="{pods[rank]}",training_job="uneven"'
-        assert f"oarlock_pod_straggler{{{labels}}} {rank}.0" in cluster.metrics()
 
 
 @pytest.mark.slow
