@@ -15,6 +15,7 @@ STARTED = {"job_attempt_start_timestamp_seconds": "0x300"}
 TRAINER = {'job_info{workload="trainer"}': "1x300"}
 SCRIPT = {'job_info{workload="command"}': "1x300"}
 LISTED = 'last_list_timestamp_seconds{resource="trainingjobs"}'
+LEADS = {"leader": "1x300"}
 SLOW_POD = 'pod_straggler{pod="llama-1",node="n2"}'
 
 
@@ -93,9 +94,10 @@ CASES = {
         "suspended": ([], [61], {'job_phase{phase="Suspended"}': "1x90", 'job_phase{phase="Pending"}': "0x90"}),
     },
     "OarlockOperatorDown": {
-        "gone": ([20], [10], {LISTED: "0+60x10 stale"}),
-        "cut off from the API server": ([25], [12], {LISTED: "0+60x10 600x30"}),
-        "replaced": ([], [12, 20], {LISTED: "0+60x10 stale _ 780+60x20"}),
+        "gone": ([20], [10], LEADS | {LISTED: "0+60x10 stale"}),
+        "cut off from the API server": ([25], [12], LEADS | {LISTED: "0+60x10 600x30"}),
+        "nobody leads": ([10], [], {LISTED: "0+60x30", "leader": "0x30"}),
+        "replaced": ([], [12, 20], LEADS | {LISTED: "0+60x10 stale _ 780+60x20"}),
     },
 }
 

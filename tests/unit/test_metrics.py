@@ -150,7 +150,7 @@ def test_api_calls_are_counted_by_resource_and_never_by_name(url, resource):
 @pytest.mark.parametrize("accept", ["text/plain", "application/openmetrics-text; version=1.0.0"])
 def test_it_is_served_in_the_format_that_is_asked_for(scraper, accept):
     async def scrape():
-        server = await web.serve(scraper.registry, "127.0.0.1", 0)
+        server = await web.serve(scraper.registry, lambda: None, "127.0.0.1", 0)
         async with aiohttp.ClientSession(headers={"Accept": accept}) as session:
             response = await session.get(f"http://127.0.0.1:{server.addresses[0][1]}/metrics")
             answer = response.content_type, await response.text()

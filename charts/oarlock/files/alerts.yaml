@@ -104,11 +104,15 @@ groups:
           runbook_url: docs/alerts.md#oarlockjobpendingtoolong
 
       - alert: OarlockOperatorDown
-        # An operator that answers scrapes but cannot reach the API server is of no use either.
-        expr: absent(time() - oarlock_last_list_timestamp_seconds{resource="trainingjobs"} < 300)
+        # An operator that answers scrapes but cannot reach the API server or win the Lease is of no use either.
+        expr: |
+          absent(
+            time() - oarlock_last_list_timestamp_seconds{resource="trainingjobs"} < 300
+            and on (instance) oarlock_leader == 1
+          )
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: The Oarlock operator is down.
-          description: No operator is scraped, or none reaches the API server. Training goes on, but no job starts or recovers.
+          description: No leading operator is scraped, or it cannot reach the API server. Training goes on, but no job starts or recovers.
           runbook_url: docs/alerts.md#oarlockoperatordown
