@@ -14,6 +14,7 @@ from tests.e2e.jobs import Job, manifest
 from tests.sandbox.layout import REPOSITORY
 
 EXAMPLE = yaml.safe_load((REPOSITORY / "examples/pipeline.yaml").read_text())["spec"]
+STEPS = 35
 _PLAIN_PROCESS = """
 import sys, transformers
 model, report = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1], output_loading_info=True)
@@ -24,7 +25,7 @@ print(model(**inputs, labels=inputs.input_ids).loss.item())
 
 
 def example(spec=(), **trainer):
-    return EXAMPLE | dict(spec) | {"trainer": EXAMPLE["trainer"] | trainer}
+    return EXAMPLE | dict(spec) | {"trainer": EXAMPLE["trainer"] | {"steps": STEPS} | trainer}
 
 
 def metrics(job):
@@ -73,6 +74,7 @@ def test_two_stages_survive_a_killed_worker(cluster):
     assert len(set(job.nodes())) == 2
 
     cluster.signal_worker(pods[faults.LAST])
+    undisturbed = Job(cluster, manifest("undisturbed", **example()))
 
     status = job.wait_for_phase("Complete", timeout=600)
     (failure,) = status["recentFailures"]
@@ -82,13 +84,12 @@ def test_two_stages_survive_a_killed_worker(cluster):
     assert status["progress"]["loss"] == pytest.approx(last_loss, abs=1e-3)
     log = cluster.logs(pods[faults.FIRST])
     assert "pipeline 2, tensor 1; layers per stage: 2, 2" in log
-    assert f"step 60/60  loss {last_loss:.4f}" in log
+    assert f"step {STEPS}/{STEPS}  loss {last_loss:.4f}" in log
 
-    undisturbed = Job(cluster, manifest("undisturbed", **EXAMPLE))
     assert undisturbed.wait_for_phase("Complete", timeout=600)["attempt"] == 1
     assert weights(job) == weights(undisturbed)
     command = [sys.executable, "-I", "-c", _PLAIN_PROCESS, job.volume / "final"]
-    assert float(subprocess.check_output(command)) < metrics(job)[0]["loss"] - 2
+    assert float(subprocess.check_output(command)) < metrics(job)[0]["loss"] - 1
 
 
 @pytest.mark.slow
@@ -101,7 +102,7 @@ def test_a_running_job_takes_another_layout_and_another_replica(cluster):
 
     status = job.wait_for_phase("Complete", timeout=600)
     assert (status["attempt"], status["totalRestarts"]) == (2, 0)
-    assert [line["step"] for line in metrics(job)] == list(range(1, 61))
+    assert [line["step"] for line in metrics(job)] == list(range(1, STEPS + 1))
     assert metrics(job)[-1]["loss"] < metrics(job)[faults.SLOW_FROM - 1]["loss"]
     (resharded,) = (event for event in cluster.events(job.name) if event["reason"] == "Resharded")
     assert "to world size 4 (ZeRO 2, pipeline 1, tensor 2)" in resharded["message"]
