@@ -9,7 +9,6 @@ from typing import Any
 import deepspeed
 import torch
 import transformers
-from accelerate import PartialState
 
 from oarlock.api.base import Json
 from oarlock_trainer import devices
@@ -57,10 +56,10 @@ class Baseline:
             def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
                 log(state.global_step)
 
-        PartialState(cpu=not gpu)  # or accelerate sees one process on the CPU
         arguments = transformers.TrainingArguments(
             output_dir=os.environ["OARLOCK_CHECKPOINT_DIR"],
             deepspeed=self.config,
+            use_cpu=not gpu,
             max_steps=self.spec["steps"],
             per_device_train_batch_size=self.spec["microBatchSize"],
             gradient_accumulation_steps=self.config["gradient_accumulation_steps"],
