@@ -1,5 +1,7 @@
 """Faults in real DeepSpeed training. Each job must end with the very weights of an undisturbed run."""
 
+import json
+
 import pytest
 
 from tests.e2e import faults

@@ -115,7 +115,9 @@ def test_a_job_trains_unbroken_through_an_upgrade_and_the_loss_of_leaders(cluste
         cluster.wait_for(lambda: faults.leader(cluster)["metadata"]["uid"] != old["metadata"]["uid"], "a new leader")
 
     old = faults.leader(cluster)
-    cluster.upgrade_chart("--set=replicas=2", *faults.another_operator_image(cluster), "--set-string=trainerImage.tag=next")
+    cluster.upgrade_chart(
+        "--set=replicas=2", *faults.another_operator_image(cluster), "--set-string=trainerImage.tag=next"
+    )
     handed_over(old)
     assert faults.leader(cluster)["spec"]["containers"][0]["image"] != old["spec"]["containers"][0]["image"]
     job.wait_until_the_operator_acts()

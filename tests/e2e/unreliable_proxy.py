@@ -37,7 +37,7 @@ async def forward(request):
     url = f"https://{HUB_ADDRESS}{request.raw_path}"
     async with (
         aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as session,
-        session.request(request.method, url, headers=headers, data=await request.read(), ssl=trust) as answer,
+        session.request(request.method, url, headers=headers, data=await request.read() or None, ssl=trust) as answer,
     ):
         if "watch" not in request.query:
             return web.Response(body=await answer.read(), status=answer.status, content_type="application/json")

@@ -119,7 +119,8 @@ class World:
 
     def observe(self):
         pods = {name: machine.view for name, machine in self.machines.items()}
-        return Observation(self.job, self.now, PLATFORM, pods, dict(self.contacts), self.claim)
+        not_yet_heard = {name: Contact() for name, machine in self.machines.items() if machine.runs}
+        return Observation(self.job, self.now, PLATFORM, pods, not_yet_heard | self.contacts, self.claim)
 
     def operate(self, seen, calls=None):
         """One pass on what was seen, however long ago. It makes only so many calls after storing the status."""

@@ -166,6 +166,17 @@ def test_silence_alone_is_no_loss():
     assert [one.status for one in status.conditions if one.type == "AgentsReachable"] == ["False"]
 
 
+def test_a_new_operator_hears_every_member_before_it_names_a_cause():
+    world = training().run_for(600)
+    fail(world)
+    world.contacts.clear()
+
+    world.poll(world.member(1).view.name)
+    world.operate(world.observe())
+
+    assert [failure.reason for failure in next_attempt(world).recent_failures] == ["WorkerCrashed"]
+
+
 def test_suspended_time_does_not_count_towards_the_deadline():
     world = training(activeDeadlineSeconds=100)
     world.edit(suspend=True)

@@ -82,10 +82,9 @@ def _silence(seat: Seat) -> Cause:
 
 def _is_deaf(draft: Draft, seat: Seat) -> bool:
     """Orders arrive through the kubelet, which can be stuck while the pod runs on."""
-    pod, contact = seat.pod, seat.contact
-    if pod is None or contact is None or not pod.order_sequence:
-        return False
-    if contact.report is not None and contact.report.sequence >= pod.order_sequence:
+    pod, report = seat.pod, seat.report
+    # An operator that has only just started has yet to hear that an old order was obeyed.
+    if pod is None or report is None or report.sequence >= pod.order_sequence:
         return False
     return draft.now > pod.ordered_at + members.UNANSWERED_SECONDS
 
