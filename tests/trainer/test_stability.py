@@ -110,6 +110,15 @@ def test_master_weights_add_up_updates_that_16_bits_cannot_hold(precision, speci
     assert (after.norm() / before.norm()).item() == pytest.approx(0.9999**100, abs=2e-3)
 
 
+def test_adams_first_update_in_16_bits_is_a_whole_one(specimens, tmp_path):
+    fields = {"precision": "fp16", "lossScale": {"initial": 1024}, "zero": {"stage": 0}, "steps": 1}
+    run = train(specimens.job("llama", **fields), tmp_path, setup=allow_fp16)
+
+    expected = reference.train(specimens.model("llama"), ROWS, batch_size=6, rates=[0.003])
+    # Counted as its second, it would be 26% shorter.
+    assert reference.relative_distance(final_weights(run), expected.weights, specimens.weights("llama")) < 0.1
+
+
 def test_the_scale_finds_its_level_and_survives_a_restart(specimens, tmp_path):
     scale = {"initial": 2**24, "hysteresis": 1, "backoffFactor": 1 / 64}
     spec = specimens.job("llama", precision="fp16", lossScale=scale, steps=4)

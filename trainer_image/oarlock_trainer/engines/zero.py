@@ -9,6 +9,7 @@ import deepspeed
 import torch
 from accelerate import Accelerator, DeepSpeedPlugin, PartialState
 from deepspeed.runtime.base_optimizer import ZeROOptimizer
+from deepspeed.runtime.fp16.unfused_optimizer import FP16_UnfusedOptimizer
 from deepspeed.runtime.zero.partition_parameters import ZeroParamStatus
 
 from oarlock.api.base import Json
@@ -42,6 +43,8 @@ class ZeroEngine:
             zero3.return_freed_memory()
 
         self.deepspeed = self._start(settings, config, blueprint, with_weights)
+        if isinstance(self.deepspeed.optimizer, FP16_UnfusedOptimizer):
+            _undo_trial_step(self.deepspeed.optimizer)
         if spec.compile:
             self.deepspeed.compile(backend=spec.compile.backend)
         self.deepspeed.train()
@@ -159,6 +162,17 @@ class ZeroEngine:
             if (copied := copies[id(tensor)]) is not None:
                 state[name] = copied
         return state
+
+
+@torch.no_grad()
+def _undo_trial_step(optimizer: Any) -> None:
+    """Stage 0 in 16 bits allocates its state by a step, which decays the master weights and counts for Adam."""
+    for masters, weights in zip(optimizer.fp32_groups, optimizer.fp16_groups, strict=True):
+        for master, weight in zip(masters, weights, strict=True):
+            master.copy_(weight)
+    for state in optimizer.optimizer.state.values():
+        for value in filter(torch.is_tensor, state.values()):
+            value.zero_()
 
 
 def _own_part(parameter: Any, rank: int) -> torch.Tensor:
