@@ -61,7 +61,7 @@ def test_the_installed_command_works_without_torch_and_trains_with_it(tmp_path, 
     assert not list(venv.glob("lib/*/site-packages/torch")) + list(venv.glob("lib/*/site-packages/kopf"))
 
     def oarlock(*arguments, code=0, program="oarlock"):
-        env = {"PYTHONPATH": "", "PATH": "/usr/bin:/bin"}
+        env = {"PYTHONPATH": "", "PATH": "/usr/bin:/bin", "PYTHONDONTWRITEBYTECODE": ""}
         return Command(*arguments, cwd=tmp_path, env=env, program=[venv / "bin" / program]).ends_with(code)
 
     files = {"tiny": tiny, "script": manifest("script", command=["echo", "hello"]), "kubeflow": PYTORCH_JOB}
