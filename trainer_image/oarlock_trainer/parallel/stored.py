@@ -53,7 +53,7 @@ class StoredWeights:
 
     def _open(self, path: Path) -> None:
         if path.suffix == ".safetensors":
-            file = safetensors.safe_open(path, "pt")
+            file: Any = safetensors.safe_open(path, "pt")
             for key in file.keys():  # noqa: SIM118
                 self._add(key, file.get_slice(key).get_shape(), partial(file.get_tensor, key))
         else:
