@@ -73,7 +73,7 @@ def should_stop() -> bool:
     torch: Any = sys.modules.get("torch")
     if torch is None or not (torch.distributed.is_available() and torch.distributed.is_initialized()):
         return requested
-    device = "cuda" if torch.distributed.get_backend() == "nccl" else "cpu"
+    device = "cpu" if "cpu:" in torch.distributed.get_backend_config() else "cuda"
     votes = torch.tensor([int(requested)], device=device)
     torch.distributed.all_reduce(votes)
     return bool(votes.item())

@@ -8,7 +8,11 @@ from dataclasses import dataclass
 
 from oarlock_agent.protocol import MAX_MESSAGE_CHARS, RankStack, WorkerFailure
 
-_GPU_MEMORY = re.compile(r"OutOfMemoryError|(CUDA|HIP)( error:)? out of memory|CUBLAS_STATUS_ALLOC_FAILED")
+_GPU_MEMORY = re.compile(
+    r"OutOfMemoryError|(CUDA|HIP)( error:)? out of memory|CUBLAS_STATUS_ALLOC_FAILED"
+    r"|Cuda failure \d* ?'out of memory'"
+)
+_OWN_GPU = re.compile(r"ncclUnhandledCudaError|CUDA error|Cuda failure")
 _HOST_MEMORY = re.compile(r"^MemoryError|DefaultCPUAllocator: (can't allocate|not enough) memory|std::bad_alloc", re.M)
 _COMMUNICATION = re.compile(
     r"Dist(Network|Store|Backend)Error|Rendezvous\w*Error|gloo/transport|Gloo connectFullMesh|Connection closed by peer"
@@ -17,6 +21,7 @@ _COMMUNICATION = re.compile(
 )
 _COLLECTIVE = re.compile(r"/torch/distributed/|/deepspeed/comm/|in _engine_run_backward|/torch/cuda/.* in synchronize")
 _LINES_KEPT = 20
+_ABORT_CHARS = 8192
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,9 @@ def last_lines(text: str) -> str:
 
 
 def diagnose(death: Death, oom_killed: bool) -> WorkerFailure:
-    output = last_lines(death.output)
+    # After an abort, such as by NCCL's watchdog, the cause stands above Python's dump of all threads.
+    said, aborted, _ = death.output.partition("Fatal Python error: Aborted")
+    output = last_lines(said if aborted and said.strip() else death.output)
     # Only the last error counts: the lines above it may be about errors that were survived.
     last_error = output.rpartition("Traceback (most recent call last)")[2]
     reason, secondary = "WorkerCrashed", False
@@ -52,7 +59,10 @@ def diagnose(death: Death, oom_killed: bool) -> WorkerFailure:
     elif death.exit_code == 128 + signal.SIGTERM:
         output, secondary = "ended by SIGTERM", True  # how torchrun ends the siblings of a failed worker
     else:
-        secondary = death.exit_code in (1, 128 + signal.SIGABRT) and bool(_COMMUNICATION.search(last_error))
+        # An abort's message is followed by long C++ stacks.
+        error = said[-_ABORT_CHARS:] if aborted else last_error
+        echo = _COMMUNICATION.search(error) and not _OWN_GPU.search(error)
+        secondary = death.exit_code in (1, 128 + signal.SIGABRT) and bool(echo)
     return WorkerFailure(reason, output, death.rank, death.exit_code, secondary)
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from oarlock_agent import network, rundir, warm_start
 from oarlock_agent.protocol import Order
+from oarlock_agent.settings import say
 from oarlock_agent.worker import python_path
 
 _PACKAGE = Path(__file__).absolute().parent
@@ -31,6 +32,8 @@ def prepare_site(state_dir: Path) -> Path:
         f"from {_WRAPPER} import main; sys.exit(main({str(site)!r}))\n"
     )
     (site / _WRAPPER).chmod(0o755)
+    if not os.access(site / _WRAPPER, os.X_OK):
+        say(f"{state_dir} is mounted noexec: torchrun's workers start cold, and their ranks and exit codes are unknown")
     return site
 
 
@@ -55,7 +58,7 @@ def prepare_attempt(order: Order, folder: Path, site: Path) -> dict[str, str]:
     env[rundir.RUN_DIR_VARIABLE] = str(folder)
     env["OARLOCK_AGENT_PID"] = str(os.getpid())
     env["OARLOCK_WATCHER"] = f"launcher:{os.getpid()}"
-    if os.access(site / _WRAPPER, os.X_OK):  # not on a noexec mount
+    if os.access(site / _WRAPPER, os.X_OK):
         env["OARLOCK_PYTHON_EXEC"] = env.get("PYTHON_EXEC", "")
         env["PYTHON_EXEC"] = str(site / _WRAPPER)
     if order.job_file is not None:

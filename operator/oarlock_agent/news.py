@@ -99,7 +99,7 @@ def death(files: Files, role: str, rank: int, exit_code: int | None, output: str
 
 def worker_deaths(files: Files) -> list[Death]:
     found = (
-        death(files, rundir.WORKER, rank, count(record.get("exitCode")), _text(record.get("tail"), 8192))
+        death(files, rundir.WORKER, rank, count(record.get("exitCode")), _text(record.get("tail"), rundir.TAIL_CHARS))
         for rank, record in files.get(rundir.WORKER, {}).items()
     )
     return [one for one in found if one is not None]

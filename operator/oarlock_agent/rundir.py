@@ -25,7 +25,9 @@ WORKER = "worker"
 # The command itself, where it starts no workers through torchrun.
 LAUNCHER = "launcher"
 
-MAX_FILE_BYTES = 64 * 1024
+TAIL_CHARS = 32 * 1024
+"""Of a worker's stderr."""
+MAX_FILE_BYTES = 8 * TAIL_CHARS  # JSON takes up to six bytes for one
 
 
 def write(folder: Path, kind: str, rank: int, content: dict[str, Any]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import threading
 from pathlib import Path
@@ -11,6 +12,8 @@ from oarlock_agent.output import Tail
 from oarlock_agent.protocol import VolumeUse
 
 _INTERVAL_SECONDS = 2.0
+_INTERVALS_PER_COPY = 10
+"""A thousand pods share the volume with the checkpoints."""
 
 
 class VolumeKeeper:
@@ -30,9 +33,10 @@ class VolumeKeeper:
         self._thread.join(wait_seconds)
 
     def _run(self) -> None:
-        while True:
+        for turn in itertools.count():
             ending = self._ending.wait(_INTERVAL_SECONDS)
-            for task in (self._measure, self._copy_log, self._copy_stacks):
+            copies = (self._copy_log, self._copy_stacks) if ending or turn % _INTERVALS_PER_COPY == 0 else ()
+            for task in (self._measure, *copies):
                 with contextlib.suppress(OSError):
                     task()
             if ending:

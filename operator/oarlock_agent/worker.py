@@ -18,8 +18,6 @@ from pathlib import Path
 from oarlock_agent import rundir, warm_start
 from oarlock_agent.output import Tail, pump
 
-_TAIL_BYTES = 8192
-
 
 def _launchers_python() -> str:
     """The interpreter that torchrun would have used: its own, which need not be the agent's."""
@@ -55,7 +53,7 @@ def main(site_dir: str) -> int:
     child = _start(env.get("OARLOCK_PYTHON_EXEC") or _launchers_python(), env, writer)
     os.close(writer)
     rundir.write(folder, rundir.WORKER, rank, {"pid": child.pid})
-    tail = Tail(_TAIL_BYTES)
+    tail = Tail(rundir.TAIL_CHARS)
     copier = threading.Thread(target=pump, args=(errors, 2, [tail.add]), daemon=True)
     copier.start()
 
@@ -63,9 +61,8 @@ def main(site_dir: str) -> int:
     ended_at = time.time()
     code = 128 - code if code < 0 else code
     copier.join(0.2)  # the worker's own children may hold the pipe open
-    rundir.write(
-        folder, rundir.WORKER, rank, {"pid": child.pid, "exitCode": code, "tail": tail.text(), "time": ended_at}
-    )
+    record = {"pid": child.pid, "exitCode": code, "tail": tail.text(), "time": ended_at}
+    rundir.write(folder, rundir.WORKER, rank, record)
     with contextlib.suppress(OSError):
         os.kill(int(os.environ["OARLOCK_AGENT_PID"]), signal.SIGCHLD)
     # During a stop, torchrun must not answer one worker's exit by killing another that is still saving.

@@ -11,6 +11,13 @@ from oarlock_agent.protocol import EXIT_TERMINATED, Action, Order, Outcome, Stat
 from tests.agent.agents import wait_for
 
 FOREVER = "import time; print('ready'); time.sleep(3600)"
+NCCL_ABORT = """
+import os
+def step(depth):
+    return step(depth - 1) if depth else os.abort()
+print("Watchdog caught collective operation timeout")
+step(40)
+"""
 SAVES_ON_NOTICE = """
 import time
 from oarlock_agent import client
@@ -51,6 +58,9 @@ def test_a_command_runs_once_and_the_agent_stays_until_told(agent):
         ("import os; os.kill(os.getpid(), 9)", "WorkerCrashed", 137, "killed by SIGKILL", False),
         ("import ctypes; ctypes.string_at(0)", "WorkerCrashed", 139, "Segmentation fault", False),
         ("raise RuntimeError('CUDA out of memory.')", "GPUOutOfMemory", 1, "CUDA out of memory", False),
+        (NCCL_ABORT, "WorkerCrashed", 134, "Watchdog caught", True),
+        ("raise RuntimeError('DistBackendError: ncclUnhandledCudaError: ECC')", "WorkerCrashed", 1, "ECC", False),
+        ("""raise OSError("ncclSystemError: Cuda failure 2 'out of memory'")""", "GPUOutOfMemory", 1, "Cuda", False),
         ("raise MemoryError", "HostOutOfMemory", 1, "MemoryError", False),
         ("raise RuntimeError('[pair.cc] Connection reset by peer')", "WorkerCrashed", 1, "reset", True),
         ("from oarlock_agent import client; client.fail('InvalidData', 'row 3')", "InvalidData", 1, "row 3", False),

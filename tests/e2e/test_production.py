@@ -145,8 +145,10 @@ def test_a_job_trains_unbroken_through_an_upgrade_and_the_loss_of_leaders(cluste
 @pytest.mark.exclusive
 def test_with_roles_only_it_serves_its_namespaces_and_no_other(cluster):
     cluster.kubectl("label", "namespace", cluster.namespace, RESTRICTED)
-    cluster.upgrade_chart(f"--set=namespaces={{{cluster.namespace}}}", "--set=networkPolicy.enabled=true")
+    cluster.upgrade_chart(f"--set=namespaces={{{cluster.namespace},kube-public}}", "--set=networkPolicy.enabled=true")
     cluster.wait_for(lambda: len(cluster.in_namespace(OPERATOR_NAMESPACE).list("pods")) == 1, "the old one to go")
+    cluster.in_namespace("kube-public").delete("role", RELEASE)  # as when a served namespace is deleted
+    faults.kill_operator(cluster)
     elsewhere = cluster.in_namespace("default")
     ignored = Job(elsewhere, manifest("ignored", command=["true"]))
     try:

@@ -4,7 +4,7 @@ import pytest
 
 from oarlock.decisions.backoff import backoff_seconds
 from oarlock.decisions.observation import Ending
-from oarlock_agent.protocol import FATAL_REASONS, Outcome, State, WorkerFailure
+from oarlock_agent.protocol import FATAL_REASONS, Outcome, RankStack, State, WorkerFailure
 from tests.unit.builders import TRAINER, job
 from tests.unit.simulation import World
 
@@ -139,6 +139,29 @@ def test_a_node_that_is_the_cause_twice_running_is_left():
 
     assert (status.group.avoid_nodes, status.total_restarts) == ([node], 2)
     assert world.member(1).view.node != node
+
+
+@pytest.mark.parametrize(("places", "rank"), [("aba", 1), ("aaa", None), ("abc", None), ("ab", None)])
+def test_a_hang_is_blamed_on_the_one_rank_that_stands_elsewhere(places, rank):
+    world = training(nodes=len(places))
+    world.train = lambda: None
+    world.run(lambda status: status.phase == "Restarting")
+    for index, place in enumerate(places):
+        world.agent(world.member(index))
+        world.member(index).tell(stacks=[RankStack(index, top=place)])
+    assert next_attempt(world).recent_failures[0].rank == rank
+
+
+@pytest.mark.parametrize("ending", [None, Ending("UnexpectedAdmissionError", "no healthy devices")])
+def test_a_pod_that_its_node_never_starts_moves(ending):
+    world = World(job()).run_for(1)
+    stuck, kubelet = world.member(1), world.kubelet
+    stuck.show(node="broken", placed_at=world.now, seen_by_kubelet=True, ending=ending)
+    world.kubelet = lambda machine: None if machine is stuck else kubelet(machine)
+
+    status = next_attempt(world)
+
+    assert (status.group.avoid_nodes, status.total_restarts) == (["broken"], 0)
 
 
 def test_a_hang_without_evidence_blames_nobody():

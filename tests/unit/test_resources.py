@@ -77,6 +77,12 @@ def test_only_a_script_in_its_own_image_may_be_root(spec, restricted):
     assert made["spec"]["automountServiceAccountToken"] is False
 
 
+def test_a_read_only_root_gets_a_writable_tmp():
+    locked = {"spec": {"containers": [{"name": "trainer", "securityContext": {"readOnlyRootFilesystem": True}}]}}
+    paths = [[mount["mountPath"] for mount in pod_of(podTemplate=one)[1]["volumeMounts"]] for one in (None, locked)]
+    assert paths[1] == [*paths[0], "/tmp"]
+
+
 def test_a_claim_that_is_mounted_twice_is_one_volume():
     made, main = pod_of(
         checkpoint={"volume": {"existingClaim": "team", "subPath": "runs/a"}},

@@ -25,7 +25,7 @@ _RANK_FLAGS = {
     "accelerate launch": "--machine_rank $(PET_NODE_RANK) --num_machines $(PET_NNODES) "
     "--main_process_ip $(MASTER_ADDR) --main_process_port $(MASTER_PORT)",
     "deepspeed": "--node_rank $(PET_NODE_RANK) --num_nodes $(PET_NNODES) --master_addr $(MASTER_ADDR) "
-    "--master_port $(MASTER_PORT) --no_ssh",
+    "--master_port $(MASTER_PORT) --no_ssh --hostfile FILE, with a line for each node",
 }
 
 Flag = tuple[str, list[str]]

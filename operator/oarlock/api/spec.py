@@ -152,6 +152,10 @@ class TrainingJobSpec(ApiModel):
     )
 
     @property
+    def has_standby(self) -> bool:
+        return self.trainer is not None if self.recovery.preload is None else bool(self.recovery.preload)
+
+    @property
     def workers_per_node(self) -> int:
         return self.processes_per_node or self.gpus_per_node or 1
 

@@ -67,6 +67,8 @@ def _start_attempt(draft: Draft, chosen: list[Seat]) -> None:
     group, status, first = draft.group, draft.status, chosen[0].pod
     assert first is not None and first.address is not None, "a pod that answers has an address"
     status.attempt += 1
+    if status.nodes != len(chosen):
+        group.same_spec_since_attempt = status.attempt  # memory per rank changes with the size
     status.nodes = len(chosen)
     for rank, seat in enumerate(chosen):
         seat.member.rank, seat.member.stillbirths = rank, None

@@ -1,5 +1,7 @@
 """When quiet is a failure, and whose."""
 
+from collections import Counter
+
 from oarlock.api.status import Cause, Precedence
 from oarlock.decisions.causes import blame
 from oarlock.decisions.draft import Draft, Seat
@@ -30,15 +32,19 @@ def reports_progress(draft: Draft) -> bool:
 
 
 def name_the_culprit(hang: Cause, ranks: list[Seat]) -> Cause:
-    """Only on evidence: one rank is stopped, or all but one are waiting in a collective."""
+    """Only on evidence: one rank is stopped, or all but one are waiting in a collective or at one place."""
     stacks = [(seat, stack) for seat in ranks if seat.news for stack in seat.news.stacks]
     suspects = [(seat, stack) for seat, stack in stacks if stack.frozen]
     if not suspects and all(seat.news and seat.news.stacks for seat in ranks):
         suspects = [(seat, stack) for seat, stack in stacks if not stack.waiting]
+    if len(suspects) > 1 and not any(stack.frozen for _, stack in suspects):
+        # NCCL's collectives return at once, and their ranks then wait wherever the script next reads a result.
+        places = Counter(stack.top for _, stack in stacks)
+        suspects = [(seat, stack) for seat, stack in suspects if len(places) == 2 and places[stack.top] == 1]
     if len(suspects) != 1:
         return hang
     seat, stack = suspects[0]
-    state = "was stopped by a signal" if stack.frozen else "was outside any collective"
+    state = "was stopped by a signal" if stack.frozen else "was not waiting with the others"
     cause = blame(seat, hang.precedence, hang.reason, f"{hang.message}; rank {stack.rank} {state}\n{stack.top}".strip())
     cause.rank, cause.time = stack.rank, hang.time
     return cause

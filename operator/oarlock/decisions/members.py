@@ -69,10 +69,16 @@ def _replace_stillborn(draft: Draft) -> None:
 def _why_unusable(draft: Draft, seat: Seat, others_answer: bool) -> str | None:
     trouble, pod = causes.pod_trouble(seat), seat.pod
     if trouble is not None:
+        if pod and pod.ending and pod.delete_at is None:
+            avoid_node(draft, pod.node)  # a node that rejects pods is the emptiest, and would be chosen again
         return " ".join(trouble.message.split())[:300]
     if pod and pod.placed_at and not pod.seen_by_kubelet and draft.now > pod.placed_at + UNSEEN_BY_KUBELET_SECONDS:
         avoid_node(draft, pod.node)
         return f"node {pod.node} did not take it up"
+    limit = draft.spec.scheduling.placement_timeout_seconds
+    if others_answer and limit and pod and pod.placed_at and not pod.started_at and draft.now > pod.placed_at + limit:
+        avoid_node(draft, pod.node)
+        return f"it did not start on {pod.node} in {limit} s, as the others did on theirs"
     if others_answer and seat.silent_seconds > UNANSWERED_SECONDS:
         avoid_node(draft, seat.node)
         return "its agent does not answer"

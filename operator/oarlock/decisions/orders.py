@@ -48,6 +48,8 @@ def _environment(draft: Draft, seat: Seat) -> dict[str, str]:
         "MASTER_PORT": attempt.master_port,
         "RANK": seat.member.rank,
         "WORLD_SIZE": status.nodes,
+        # Without these, accelerate takes a script with no launcher for a lone process, and each pod trains alone.
+        **({"LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1} if draft.spec.nodes > 1 else {}),
         "OARLOCK_ATTEMPT": status.attempt,
     }
     return {name: str(value) for name, value in values.items()}

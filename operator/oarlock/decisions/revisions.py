@@ -19,7 +19,9 @@ _IN_ORDERS = {
 
 
 def pod_hash(spec: TrainingJobSpec) -> str:
-    return _hash(spec.model_dump(mode="json", include=_IN_PODS, exclude_defaults=True))  # type: ignore[arg-type]
+    fields = spec.model_dump(mode="json", include=_IN_PODS, exclude_defaults=True)  # type: ignore[arg-type]
+    # The standby fixes its number of threads by this.
+    return _hash(fields | ({"several_workers": True} if spec.has_standby and spec.workers_per_node > 1 else {}))
 
 
 def run_hash(spec: TrainingJobSpec) -> str:

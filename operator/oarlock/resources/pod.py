@@ -42,6 +42,11 @@ def pod(job: TrainingJob, member: Member) -> Json:
     merged: Json = merge(wished, _what_the_agent_needs(job, member, host_network))
     if host_network:
         merged["spec"].setdefault("dnsPolicy", "ClusterFirstWithHostNet")
+    main = next(one for one in merged["spec"]["containers"] if one["name"] == MAIN_CONTAINER)
+    read_only = main.get("securityContext", {}).get("readOnlyRootFilesystem")
+    if read_only and all(mount.get("mountPath") != "/tmp" for mount in main["volumeMounts"]):
+        merged["spec"]["volumes"].append({"name": "oarlock-tmp", "emptyDir": {}})  # torchrun needs one
+        main["volumeMounts"].append({"name": "oarlock-tmp", "mountPath": "/tmp"})
     return merged
 
 

@@ -8,7 +8,7 @@ from oarlock.api.spec import TrainingJobSpec
 
 def standby_variables(spec: TrainingJobSpec) -> dict[str, str]:
     preload, trainer = spec.recovery.preload, spec.trainer
-    if preload == [] or (preload is None and trainer is None):
+    if not spec.has_standby:
         return {}
     wishes: Json = {"modules": preload or [], "workers": spec.workers_per_node}
     if trainer is not None:
