@@ -30,6 +30,7 @@ class Contender:
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
+        self._faults = 0
 
     def objects(self) -> list[Json]:
         raise NotImplementedError
@@ -57,15 +58,17 @@ class Contender:
         before = size()
         self.cluster.wait_for(lambda: size() > before, "a step", timeout=600)
 
-    def last_pod(self) -> str:
+    def next_victim(self) -> str:
+        """The pods take turns. Two faults running on one node would be a bad node, which Oarlock leaves."""
         pods = [pod["metadata"] for pod in self.cluster.list("pods") if pod["status"]["phase"] == "Running"]
-        return str(max(pod["name"] for pod in pods if "deletionTimestamp" not in pod))
+        self._faults += 1
+        return str(sorted(pod["name"] for pod in pods if "deletionTimestamp" not in pod)[self._faults % 2])
 
     def kill_worker(self) -> float:
-        return float(self.cluster.exec(self.last_pod(), "python3", "-ISc", _KILL_WORKER))
+        return float(self.cluster.exec(self.next_victim(), "python3", "-ISc", _KILL_WORKER))
 
     def delete_pod(self) -> float:
-        url, began = f"/api/v1/namespaces/{self.cluster.namespace}/pods/{self.last_pod()}", time.time()
+        url, began = f"/api/v1/namespaces/{self.cluster.namespace}/pods/{self.next_victim()}", time.time()
         self.cluster.request("DELETE", url).raise_for_status()
         return began
 
@@ -75,7 +78,7 @@ class Oarlock(Contender):
         return [_object("oarlock.dev/v1alpha1", "TrainingJob", spec=SPEC)]
 
     def kill_worker(self) -> float:
-        return float(self.cluster.signal_worker(self.last_pod()))
+        return float(self.cluster.signal_worker(self.next_victim()))
 
 
 class IndexedJob(Contender):

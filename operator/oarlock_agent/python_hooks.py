@@ -36,6 +36,7 @@ def watch(folder: str, role: str) -> None:
                 with open(draft, "w", encoding="utf-8") as file:
                     json.dump(ending, file)
                 os.replace(draft, os.path.join(folder, f"{role}-ending-{rank}.json"))
+                os.kill(int(os.environ["OARLOCK_AGENT_PID"]), signal.SIGCHLD)  # so that it looks now
 
     def on_exception(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         import traceback

@@ -11,6 +11,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import Iterator, Sequence
 
@@ -23,6 +24,7 @@ PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _PACKAGE = Path(__file__).absolute().parent
 # A standby that is still importing is ahead of any cold start, so it is waited for.
 _WARMING_SECONDS = 300
+_KNOCKING_SECONDS = 15
 
 
 @contextlib.contextmanager
@@ -122,7 +124,20 @@ def through_standby(command: list[str], env: dict[str, str]) -> list[str]:
     return [sys.executable, "-ISc", start, str(_PACKAGE.parent), *command]
 
 
+def _wait_for_rank_zero() -> None:
+    """A torchrun that comes too early sleeps for up to a second before it knocks again."""
+    deadline = time.monotonic() + _KNOCKING_SECONDS
+    while os.environ.get("PET_NODE_RANK", "0") != "0" and time.monotonic() < deadline:
+        with contextlib.suppress(OSError):
+            return socket.create_connection(
+                (os.environ["PET_MASTER_ADDR"], int(os.environ["PET_MASTER_PORT"])), 1
+            ).close()
+        time.sleep(0.02)
+    return None
+
+
 def stand_in(command: list[str]) -> None:
+    _wait_for_rank_zero()
     script = shutil.which(command[0]) or command[0]
     process = fork(_python_of(script) or sys.executable, [script, *command[1:]], dict(os.environ))
     if process is None:

@@ -104,7 +104,9 @@ def _materials(spec: Trainer, source: sources.Source, root: Path) -> Materials:
     blueprint = Blueprint(spec, caches)
     if spec.parallel.replica_ranks > 1:
         family_of(blueprint.config, spec.parallel)  # Refuse it now, and not after hours of tokenising.
-    evaluation = eval_source and preparation.tokenised("trainer.data.eval", eval_source, spec, blueprint, caches)
+    evaluation = (
+        preparation.tokenised("trainer.data.eval", eval_source, spec, blueprint, caches) if eval_source else None
+    )
     train = preparation.tokenised("trainer.data.train", source, spec, blueprint, caches)
     return Materials(blueprint, train, len(TokenSet(train)), evaluation)
 
@@ -165,7 +167,7 @@ def _train(
         engine=engine,
         samples=TokenSet(materials.train),
         collator=collator,
-        evaluator=materials.eval and Evaluator(spec, TokenSet(materials.eval), collator, group),
+        evaluator=Evaluator(spec, TokenSet(materials.eval), collator, group) if materials.eval else None,
         checkpoints=checkpoints,
         progress=Progress(root, group, total_steps, checkpoints.writer, trackers),
         start=start,
@@ -180,7 +182,9 @@ def _train(
 
     traces = root / "profiles" / f"attempt-{client.attempt()}"
     with contextlib.closing(trackers) if trackers else contextlib.nullcontext():
-        with profiled(spec.profile, traces, group, lambda: trackers and trackers.log_profiles(traces)) as after_step:
+        with profiled(
+            spec.profile, traces, group, lambda: trackers.log_profiles(traces) if trackers else None
+        ) as after_step:
             finished = loop.run(after_step)
         if finished:
             last_step = max(start.step, total_steps)

@@ -52,7 +52,8 @@ class Settings:
 def reconciled(spec: Trainer, default_precision: str) -> Trainer:
     """The spec, with what its DeepSpeed config says of its fields."""
     _check_spelling(spec.deepspeed)
-    fields, origins = spec.as_written(), {}
+    fields = spec.as_written()
+    origins: dict[str, str] = {}
     for key, field, value in _stated(spec, default_precision):
         known = _get(fields, field)
         if known is not None and known != value:

@@ -24,6 +24,8 @@ def _orders(draft: Draft) -> Iterator[SendOrder]:
     sequence = orders.wanted_sequence(draft)
     for seat in draft.seats() if draft.status.has_ended else draft.ranks():
         pod = seat.pod
+        if draft.group.stop is not None and seat.idle and seat.news is not None:
+            continue  # it has stopped by itself, and a kubelet would keep the next order waiting behind this one
         # A kubelet no longer updates the volumes of a pod that it is ending.
         if pod and pod.started_at and not pod.ending and pod.delete_at is None and pod.order_sequence < sequence:
             yield SendOrder(pod, orders.order_for(draft, seat))

@@ -89,7 +89,7 @@ class HostBuffers:
             target = torch.frombuffer(self._block, dtype=torch.uint8, offset=offset, count=storage.nbytes())
             source = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
             if source.is_cpu and len(source) > 2**20:
-                chunks += zip(target.split(_CHUNK_BYTES), source.split(_CHUNK_BYTES), strict=True)
+                chunks += zip(torch.split(target, _CHUNK_BYTES), torch.split(source, _CHUNK_BYTES), strict=True)
             else:
                 target.copy_(source, non_blocking=True)
             copies[identity] = target.untyped_storage()

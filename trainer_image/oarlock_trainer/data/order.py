@@ -27,7 +27,7 @@ def _feistel(values: npt.NDArray[np.uint64], keys: npt.NDArray[np.uint64], bits:
     left, right = values >> bits, values & mask
     for number in range(_ROUNDS):
         left, right = right, left ^ (_mix(keys + (right << np.uint64(8)) + np.uint64(number)) & mask)
-    return (left << bits) | right
+    return np.asarray((left << bits) | right, np.uint64)
 
 
 def _mix(values: npt.NDArray[np.uint64]) -> npt.NDArray[np.uint64]:

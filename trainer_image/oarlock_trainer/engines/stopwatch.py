@@ -16,7 +16,7 @@ class ForwardStopwatch:
         self._marks: list[Any] = []
         if gathers:
             # DeepSpeed gathers in a hook of its own, which runs between these two.
-            pause = resume = torch.compiler.disable(lambda *_: self._mark_if_running())
+            pause = resume = torch.compiler.disable(lambda *_: self._mark_if_running())  # type: ignore[no-untyped-call]
             for module in model.modules():
                 if next(module.parameters(recurse=False), None) is not None:
                     module.register_forward_pre_hook(pause, prepend=True)
