@@ -1377,3 +1377,33 @@ spec:
             && (!has(self.spec.trainer.globalBatchSize) || self.spec.trainer.globalBatchSize == oldSelf.spec.trainer.globalBatchSize))'
           message: globalBatchSize cannot change once there is a checkpoint; fork a new job with checkpoint.startFrom
           fieldPath: .spec.trainer.globalBatchSize
+        - rule: '!has(oldSelf.status) || !has(oldSelf.status.checkpoint) || !has(oldSelf.status.checkpoint.latestStep) ||
+            !has(self.spec.trainer) || !has(oldSelf.spec.trainer) || ((has(self.spec.trainer.data) && has(self.spec.trainer.data.textField)
+            ? self.spec.trainer.data.textField : "text") == (has(oldSelf.spec.trainer.data) && has(oldSelf.spec.trainer.data.textField)
+            ? oldSelf.spec.trainer.data.textField : "text"))'
+          message: data.textField cannot change once there is a checkpoint; fork a new job with checkpoint.startFrom
+          fieldPath: .spec.trainer.data.textField
+        - rule: '!has(oldSelf.status) || !has(oldSelf.status.checkpoint) || !has(oldSelf.status.checkpoint.latestStep) ||
+            !has(self.spec.trainer) || !has(oldSelf.spec.trainer) || ((has(self.spec.trainer.data) && has(self.spec.trainer.data.sequenceLength)
+            ? self.spec.trainer.data.sequenceLength : 1024) == (has(oldSelf.spec.trainer.data) && has(oldSelf.spec.trainer.data.sequenceLength)
+            ? oldSelf.spec.trainer.data.sequenceLength : 1024))'
+          message: data.sequenceLength cannot change once there is a checkpoint; fork a new job with checkpoint.startFrom
+          fieldPath: .spec.trainer.data.sequenceLength
+        - rule: '!has(oldSelf.status) || !has(oldSelf.status.checkpoint) || !has(oldSelf.status.checkpoint.latestStep) ||
+            !has(self.spec.trainer) || !has(oldSelf.spec.trainer) || ((has(self.spec.trainer.data) && has(self.spec.trainer.data.targetLength)
+            ? self.spec.trainer.data.targetLength : 128) == (has(oldSelf.spec.trainer.data) && has(oldSelf.spec.trainer.data.targetLength)
+            ? oldSelf.spec.trainer.data.targetLength : 128))'
+          message: data.targetLength cannot change once there is a checkpoint; fork a new job with checkpoint.startFrom
+          fieldPath: .spec.trainer.data.targetLength
+        - rule: '!has(oldSelf.status) || !has(oldSelf.status.checkpoint) || !has(oldSelf.status.checkpoint.latestStep) ||
+            !has(self.spec.trainer) || !has(oldSelf.spec.trainer) || ((has(self.spec.trainer.data) && has(self.spec.trainer.data.shuffle)
+            ? self.spec.trainer.data.shuffle : true) == (has(oldSelf.spec.trainer.data) && has(oldSelf.spec.trainer.data.shuffle)
+            ? oldSelf.spec.trainer.data.shuffle : true))'
+          message: data.shuffle cannot change once there is a checkpoint; fork a new job with checkpoint.startFrom
+          fieldPath: .spec.trainer.data.shuffle
+        - rule: '!has(oldSelf.status) || !has(oldSelf.status.checkpoint) || !has(oldSelf.status.checkpoint.latestStep) ||
+            !has(self.spec.trainer) || !has(oldSelf.spec.trainer) || ((has(self.spec.trainer.optimizer) && has(self.spec.trainer.optimizer.name)
+            ? self.spec.trainer.optimizer.name : "AdamW") == (has(oldSelf.spec.trainer.optimizer) && has(oldSelf.spec.trainer.optimizer.name)
+            ? oldSelf.spec.trainer.optimizer.name : "AdamW"))'
+          message: optimizer.name cannot change once there is a checkpoint; fork a new job with checkpoint.startFrom
+          fieldPath: .spec.trainer.optimizer.name

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 import yaml
+from cel_expr_python import cel
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -73,6 +74,31 @@ def test_every_rule_of_the_crd_compiles():
 
     compiled = [rules._compiled(one) for one in expressions(crd.job_schema()) if "oldSelf" not in one]
     assert len(compiled) > 30
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "refused"),
+    [
+        ({}, {"optimizer": {"name": "SGD"}}, ["optimizer.name"]),
+        ({"optimizer": {"name": "SGD"}}, {}, ["optimizer.name"]),
+        ({}, {"optimizer": {"learningRate": 0.1}}, []),
+        ({"data": {}}, {"optimizer": {"name": "AdamW"}, "data": {"shuffle": True, "workers": 1}}, []),
+        ({"data": {"sequenceLength": 64}}, {"data": {"shuffle": False}}, ["data.sequenceLength", "data.shuffle"]),
+        ({"data": {}}, {"data": {"textField": "a", "targetLength": 9}}, ["data.textField", "data.targetLength"]),
+    ],
+)
+def test_the_first_checkpoint_fixes_nested_values_whether_written_or_not(old, new, refused):
+    environment = cel.NewEnv(variables={"self": cel.Type.DYN, "oldSelf": cel.Type.DYN})
+
+    def broken(status):
+        data = {"self": {"spec": {"trainer": new}}, "oldSelf": {"spec": {"trainer": old}, "status": status}}
+        return [
+            rule["fieldPath"].removeprefix(".spec.trainer.")
+            for rule in crd.job_schema()["x-kubernetes-validations"]
+            if "oldSelf" in rule["rule"] and environment.compile(rule["rule"]).eval(data=data).value() is not True
+        ]
+
+    assert (broken({}), broken({"checkpoint": {"latestStep": 20}})) == ([], refused)
 
 
 def test_what_would_fail_the_job_later_is_found_too(check):

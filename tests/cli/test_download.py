@@ -76,6 +76,14 @@ def test_a_download_is_the_folder_byte_for_byte(oarlock, root, tmp_path, options
     assert tree(tmp_path / "job" / name) == tree(root / name)
 
 
+def test_a_model_that_later_checkpoints_have_passed_comes_with_a_remark(oarlock, root):
+    assert "trained further" not in oarlock("download", "job").err
+    writer = Writer.take(root)
+    draft, record = draft_of(writer, "40")
+    writer.commit(draft, Manifest.read(root / "step-000030-w1").model_copy(update={"step": 40, **record}))
+    assert "of step 30, and the job has since been trained further, to step 40" in oarlock("download", "job").err
+
+
 def test_a_stream_that_keeps_breaking_is_picked_up_where_it_broke(oarlock, root, tmp_path, monkeypatch):
     cut = f'{sys.executable} "$@" | head -c 70000 | tee -a {tmp_path}/sent'
     reach(monkeypatch, volume.Volume(["sh", "-c", cut, "sh"], str(root), "the claim"))

@@ -83,8 +83,9 @@ def test_what_makes_the_run_is_fixed_by_its_first_checkpoint(cluster):
     cluster.patch("tj", "fixed", {"spec": {"trainer": {"seed": 1}}})
     cluster.patch("tj", "fixed", {"status": {"checkpoint": {"latestStep": 20}}}, "--subresource=status")
 
-    cluster.patch("tj", "fixed", {"spec": {"trainer": {"steps": 400}}})
-    for change in ({"seed": 2}, {"model": {"config": {"hidden_size": 64}}}):
+    cluster.patch("tj", "fixed", {"spec": {"trainer": {"steps": 400, "optimizer": {"name": "AdamW"}}}})
+    nested = ({"data": {"shuffle": False}}, {"optimizer": {"name": "SGD"}})
+    for change in ({"seed": 2}, {"model": {"config": {"hidden_size": 64}}}, *nested):
         with pytest.raises(ClusterError, match="cannot change once there is a checkpoint"):
             cluster.patch("tj", "fixed", {"spec": {"trainer": change}})
     with pytest.raises(ClusterError, match="one volume for life"):

@@ -100,6 +100,16 @@ def stop_after(step, rank=0):
     return before_step(step, lambda loop: Path(os.environ[rundir.RUN_DIR_VARIABLE], rundir.STOP).touch(), rank)
 
 
+def allow_fp16():
+    """Only DeepSpeed's check and ours keep it off a CPU, where the same code runs."""
+    from deepspeed.accelerator import get_accelerator
+
+    from oarlock_trainer import devices
+
+    get_accelerator().is_fp16_supported = lambda: True
+    devices.check_precision = lambda *_: None
+
+
 class Run:
     def __init__(self, job, root, ranks, nodes, attempt, setups, env):
         root.mkdir(parents=True, exist_ok=True)

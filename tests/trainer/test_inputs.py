@@ -7,11 +7,13 @@ import shutil
 
 import pytest
 import torch
+import transformers
 from safetensors.torch import save_file
 
 from oarlock_agent import rundir
+from oarlock_trainer.errors import InvalidConfig, blamed_on
 from tests.trainer import reference
-from tests.trainer.harness import GPT2, LLAMA, T5, job, stop_after, train
+from tests.trainer.harness import CORPUS, GPT2, LLAMA, T5, job, stop_after, train
 from tests.trainer.local_hub import LocalHub
 from tests.trainer.specimens import ROWS, final_weights, write_rows
 
@@ -188,3 +190,72 @@ def test_an_output_layer_stays_untied_if_its_stored_weights_differ(name, stage, 
 
     expected = reference.train(model, ROWS, batch_size=6, rates=[0.1] * 4, optimizer="SGD")
     assert reference.distance(final_weights(run), expected.weights) < 1e-5
+
+
+def wrapped(cause):
+    error = ValueError("cannot load the tokenizer")
+    error.__cause__ = cause
+    return error
+
+
+@pytest.mark.parametrize(
+    ("error", "fatal"),
+    [
+        (OSError(errno.EIO, "Input/output error"), False),
+        (wrapped(OSError(errno.ESTALE, "Stale file handle")), False),
+        (Exception("Input/output error (os error 5)"), False),
+        (wrapped(OSError(errno.ENOENT, "No such file or directory")), True),
+        (OSError("config.json is not valid JSON"), True),
+    ],
+    ids=repr,
+)
+def test_a_volume_that_falters_is_not_blamed_on_the_spec(error, fatal):
+    with pytest.raises(InvalidConfig if fatal else type(error)) as raised, blamed_on("trainer.model", Exception):
+        raise error
+    assert isinstance(raised.value, InvalidConfig) == fatal
+
+
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [("tied-llama", "lm_head"), ("tied-llama", "embed_tokens"), ("tied-llama", "q_proj"), ("t5", "lm_head")],
+)
+def test_a_merged_adapter_changes_only_its_own_side_of_a_tied_weight(name, target, specimens, tmp_path):
+    import peft
+
+    train(specimens.job(name, lora={"targetModules": [target]}, optimizer={"learningRate": 0.05}), tmp_path)
+    adapted = peft.PeftModel.from_pretrained(specimens.model(name), tmp_path / "final/adapter").eval()
+    merged, ids = reference.load(tmp_path / "final").eval(), torch.tensor([list(b"abc 012z")])
+    inputs = {"input_ids": ids, **({"decoder_input_ids": ids} if name == "t5" else {})}
+    torch.testing.assert_close(merged(**inputs).logits, adapted(**inputs).logits, atol=1e-4, rtol=1e-4)
+    assert (merged.lm_head.weight is merged.get_input_embeddings().weight) == (target == "q_proj")
+
+
+def test_an_adapter_does_not_go_on_over_other_base_weights(specimens, tmp_path):
+    folder = shutil.copytree(specimens.folder("llama"), tmp_path / "model")
+    spec, root = job(model={"nameOrPath": str(folder)}, lora={"rank": 2}), tmp_path / "volume"
+    train(spec, root, setup=stop_after(2))
+    model = specimens.model("llama")
+    model.model.layers[1].self_attn.v_proj.weight.data += 1
+    model.save_pretrained(folder)
+    assert "CheckpointUnusable" in (failure := train(spec, root, check=False).failure) and "baseWeights was" in failure
+    shutil.copy(specimens.folder("llama") / "model.safetensors", folder)
+    assert [line["step"] for line in train(spec, root).metrics] == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("length", [{"steps": 2}, {"steps": None, "epochs": 0.2}], ids=["steps", "epochs"])
+def test_token_caches_that_are_no_longer_used_are_deleted(length, specimens, tmp_path):
+    train(job(data={"eval": specimens.data}, **length), tmp_path, setup=stop_after(1))
+    (notes := tmp_path / "cache/tokens-of-mine").mkdir()
+    before = set(notes.parent.iterdir())
+    train(job(data={"eval": str(CORPUS)}, **length), tmp_path)
+    after = set(notes.parent.iterdir())
+    assert (len(before), len(after)) == (3, 2) and notes in after and after < before
+
+
+def test_the_byte_tokenizer_comes_back_as_it_was_saved_beside_a_qwen2(tmp_path):
+    from oarlock_trainer import tokenizer
+
+    tokenizer.load(None).save_pretrained(tmp_path)
+    transformers.Qwen2Config().save_pretrained(tmp_path)
+    loaded = tokenizer.load(tmp_path)
+    assert (len(loaded), loaded.encode("é b"), loaded.eos_token_id) == (258, list("é b".encode()), 256)

@@ -9,21 +9,11 @@ from oarlock.api.trainer import LossScale
 from oarlock_trainer.errors import Diverged
 from oarlock_trainer.stability import Stability
 from tests.trainer import reference
-from tests.trainer.harness import before_step, job, stop_after, train
+from tests.trainer.harness import allow_fp16, before_step, job, stop_after, train
 from tests.trainer.specimens import ROWS, final_weights
 
 slow = pytest.mark.slow
 SGD = {"name": "SGD", "learningRate": 0.5, "clipNorm": 0.25}
-
-
-def allow_fp16():
-    """Only DeepSpeed's check and ours keep it off a CPU, where the same code runs."""
-    from deepspeed.accelerator import get_accelerator
-
-    from oarlock_trainer import devices
-
-    get_accelerator().is_fp16_supported = lambda: True
-    devices.check_precision = lambda *_: None
 
 
 def overflow_in(step, rank):
@@ -139,6 +129,22 @@ def test_a_streak_of_bad_steps_fails_the_job_and_keeps_the_last_good_checkpoint(
     assert run.failure.startswith("Diverged: Gradients were not finite in the 10 steps up to step 12")
     assert [folder.name[:11] for folder in tmp_path.glob("step-*")] == ["step-000002"]
     assert not (tmp_path / "final").exists()
+
+
+def test_a_restored_scale_keeps_to_new_bounds(tmp_path):
+    def bounded(**scale):
+        return job(precision="fp16", lossScale=scale, steps=3)
+
+    train(bounded(initial=64), tmp_path, setup=[allow_fp16, stop_after(1)])
+    train(bounded(initial=4, max=8), tmp_path, setup=[allow_fp16, stop_after(2)])
+    run = train(bounded(initial=32, min=16), tmp_path, setup=allow_fp16)
+    assert [line["loss_scale"] for line in run.metrics] == [64, 8, 16]
+
+
+def test_a_run_that_ends_in_a_short_streak_says_so(tmp_path):
+    run = train(job(), tmp_path, setup=[overflow_in(step, rank=0) for step in (1, 3, 4)])
+    [event] = run.events
+    assert event["reason"] == "EndedOnSkippedSteps" and "from step 3 to the end" in event["message"]
 
 
 def test_weights_that_overflowed_are_never_saved(tmp_path):

@@ -38,7 +38,8 @@ def choose(gpus_per_node: int) -> torch.device:
     if index >= found:
         raise InvalidConfig(f"The pod sees {found} GPUs, and each of processesPerNode needs one of its own.")
     torch.cuda.set_device(index)
-    torch.set_float32_matmul_precision("high")  # TF32
+    if os.environ.get("NVIDIA_TF32_OVERRIDE") != "0":  # NVIDIA's libraries obey it themselves, and compiled code not.
+        torch.set_float32_matmul_precision("high")  # TF32
     return torch.device("cuda", index)
 
 

@@ -20,7 +20,7 @@ _MICRO_BATCHES_SORTED_TOGETHER = 16
 class Evaluator:
     def __init__(self, spec: Trainer, samples: TokenSet, collator: Collator, group: Group) -> None:
         self._spec, self._samples, self._collator, self._group = spec, samples, collator, group
-        self._count = min(len(samples), spec.evaluation.samples or len(samples))
+        self.count = min(len(samples), spec.evaluation.samples or len(samples))
 
     def due(self, step: int, is_last: bool) -> bool:
         every = self._spec.evaluation.every_steps
@@ -44,17 +44,17 @@ class Evaluator:
             if count:
                 results[f"eval_accuracy/{name}"] = hits / count
         seconds = time.perf_counter() - began
-        return {**results, "eval_samples": self._count, "eval_tokens": int(tokens), "eval_seconds": seconds}
+        return {**results, "eval_samples": self.count, "eval_tokens": int(tokens), "eval_seconds": seconds}
 
     def _batches(self, share: Share) -> Iterator[MicroBatch]:
         size = share.ranks * share.micro_batch_size * _MICRO_BATCHES_SORTED_TOGETHER
 
         def make(first: int) -> tuple[int, list[MicroBatch]]:
-            ids = np.arange(first, min(first + size, self._count))
+            ids = np.arange(first, min(first + size, self.count))
             return first, self._collator.step_batch(self._samples, ids, share).micro_batches
 
-        for first, micro_batches in prefetched(make, range(0, self._count, size), self._spec.data.workers):
+        for first, micro_batches in prefetched(make, range(0, self.count, size), self._spec.data.workers):
             for micro_batch in micro_batches:
-                client.heartbeat(f"Evaluating: {first:,} of {self._count:,} samples")
+                client.heartbeat(f"Evaluating: {first:,} of {self.count:,} samples")
                 yield micro_batch
         client.heartbeat()

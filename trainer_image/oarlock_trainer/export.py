@@ -1,5 +1,6 @@
 """The trained model as a Hugging Face folder."""
 
+import collections
 import contextlib
 from pathlib import Path
 
@@ -20,6 +21,7 @@ def write(
         base = blueprint.skeleton(dtype)
         model = blueprint.adapted(base)
     model.load_state_dict(state, assign=True)
+    _untie_adapted_layers(base)
     if blueprint.folder:
         with contextlib.suppress(OSError, ValueError):  # It is optional, and some that are published are invalid.
             generation = transformers.GenerationConfig.from_pretrained(blueprint.folder)
@@ -38,3 +40,11 @@ def write(
     # safetensors makes its files private, and the model is for others to read.
     for path in folder.rglob("*.safetensors"):
         path.chmod((folder / "config.json").stat().st_mode)
+
+
+def _untie_adapted_layers(model: torch.nn.Module) -> None:
+    """An adapter acts on one use of a tied weight, and merging it in place would change them all."""
+    uses = collections.Counter(weight.data_ptr() for _, weight in model.named_parameters(remove_duplicate=False))
+    for name, layer in model.named_modules():
+        if name.endswith(".base_layer") and uses[layer.weight.data_ptr()] > 1:
+            layer.weight = torch.nn.Parameter(layer.weight.detach().clone(), requires_grad=False)

@@ -41,6 +41,8 @@ class Loop:
         self._stability = Stability(**self.start.state.get("stability", {}))
         if self._scaling is None or self.start.state.get("precision") != "fp16":
             self._stability.loss_scale = self._scaling.initial if self._scaling else 1.0
+        else:
+            self._stability.loss_scale = min(max(self._stability.loss_scale, self._scaling.min), self._scaling.max)
 
     def run(self, profile_ends_job: Callable[[], bool]) -> bool:
         """Train to the last step, and say so, or else to a stop."""
@@ -74,6 +76,12 @@ class Loop:
             # In a streak of bad steps the weights are suspect, and must not push a good checkpoint out.
             if is_last or (not stability.streak and (stops or self.checkpoints.due(step, wants_save, eval_loss))):
                 self._save(step, eval_loss, wait=is_last or stops)
+            if is_last and stability.streak and self.group.leads:
+                client.event(
+                    "EndedOnSkippedSteps",
+                    f"Gradients were not finite from step {step - stability.streak + 1} to the end, so the model "
+                    "may have diverged. Check it before you use it.",
+                )
             if stops:
                 return False
         return True

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import hashlib
 import json
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,15 @@ import transformers
 from transformers.initialization import no_init_weights
 from transformers.integrations import is_deepspeed_zero3_enabled
 
-from oarlock.api.trainer import Trainer
+from oarlock.api.trainer import Model, Trainer
 from oarlock_agent import client
 from oarlock_trainer import devices, hub, tokenizer, zero3
 from oarlock_trainer.errors import InvalidConfig, blamed_on
 
 # Keys that a model's config accepts without having them by default.
 _EXTRA_KEYS = {"attn_implementation", "decoder_start_token_id", "rope_theta", "rope_scaling", "tie_word_embeddings"}
+_DIGEST_SAMPLES = 128
+_DIGEST_SAMPLE_BYTES = 4096
 
 
 class Blueprint:
@@ -29,7 +32,7 @@ class Blueprint:
         self._spec, model = spec, spec.model
         self.folder = self._tokenizer_folder = None
         if model.name_or_path:
-            self.folder = hub.fetch("trainer.model.nameOrPath", model.name_or_path, model.revision, caches, True)
+            self.folder = _fetched(model, caches)
             self._tokenizer_folder = self.folder
         if model.tokenizer:
             self._tokenizer_folder = hub.fetch("trainer.model.tokenizer", model.tokenizer, "main", caches, False)
@@ -186,7 +189,7 @@ class Blueprint:
         return model
 
     def _check_weight_files(self, folder: Path) -> None:
-        if not any(folder.glob("*.safetensors")) and not any(folder.glob("pytorch_model*.bin")):
+        if not _weight_files(folder):
             raise InvalidConfig(f"trainer.model.nameOrPath: {folder} has no weights in safetensors or PyTorch format")
         for index in folder.glob("model.safetensors.index.json"):
             for name in set(json.loads(index.read_bytes())["weight_map"].values()):
@@ -203,6 +206,28 @@ class Blueprint:
                 if "lm_head.weight" in file.keys():  # noqa: SIM118
                     return True
         return not files
+
+
+def weights_identity(model: Model, caches: Path) -> str:
+    """Of the pretrained weights, from samples spread over each file: they are too large to read at each start."""
+    digest = hashlib.sha256()
+    for path in _weight_files(_fetched(model, caches)):
+        with blamed_on("trainer.model.nameOrPath", OSError), path.open("rb", buffering=0) as file:
+            size = path.stat().st_size
+            digest.update(b"%d:" % size)
+            for offset in range(0, size, max(size // _DIGEST_SAMPLES, _DIGEST_SAMPLE_BYTES)):
+                file.seek(offset)
+                digest.update(file.read(_DIGEST_SAMPLE_BYTES))
+    return digest.hexdigest()[:16]
+
+
+def _fetched(model: Model, caches: Path) -> Path:
+    assert model.name_or_path
+    return hub.fetch("trainer.model.nameOrPath", model.name_or_path, model.revision, caches, True)
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
 
 
 def _config(base: dict[str, Any], changes: dict[str, Any]) -> Any:

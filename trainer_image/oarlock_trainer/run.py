@@ -1,7 +1,6 @@
 """One attempt of a job on one rank: set everything up, train, export."""
 
 import contextlib
-import errno
 import json
 import logging
 import math
@@ -17,8 +16,9 @@ from oarlock.api.trainer import Trainer
 from oarlock.api.trainer_input import TrainerInput
 from oarlock_agent import client
 from oarlock_trainer import activity, devices, export, flops, settings
+from oarlock_trainer.checkpoints import files, resume
 from oarlock_trainer.checkpoints.checkpointer import Checkpoints
-from oarlock_trainer.data import preparation, sources
+from oarlock_trainer.data import cache, preparation, sources
 from oarlock_trainer.data.batches import Collator
 from oarlock_trainer.data.cache import TokenSet
 from oarlock_trainer.engines import Engine
@@ -29,7 +29,7 @@ from oarlock_trainer.errors import Diverged, InvalidConfig
 from oarlock_trainer.evaluation import Evaluator
 from oarlock_trainer.group import Group
 from oarlock_trainer.loop import Loop
-from oarlock_trainer.models import Blueprint
+from oarlock_trainer.models import Blueprint, weights_identity
 from oarlock_trainer.parallel.families import family_of
 from oarlock_trainer.parallel.mesh import Mesh
 from oarlock_trainer.profiling import profiled
@@ -37,6 +37,8 @@ from oarlock_trainer.progress import Progress
 from oarlock_trainer.trackers import Trackers
 
 log = logging.getLogger(__name__)
+
+_CACHES = "cache"
 
 
 class Materials(NamedTuple):
@@ -46,6 +48,7 @@ class Materials(NamedTuple):
     train: Path
     train_samples: int
     eval: Path | None
+    eval_identity: str | None
 
 
 def run(job: TrainerInput, root: Path) -> None:
@@ -59,19 +62,25 @@ def run(job: TrainerInput, root: Path) -> None:
         raise InvalidConfig("checkpoint.keepBest goes by evaluation loss, and needs trainer.data.eval")
     source = group.by_leader(lambda: sources.find("trainer.data.train", spec.data.train, "train"))
 
-    def prepare() -> Materials:
+    def prepare(owns_volume: bool) -> Materials:
         with _room_on_volume(job, root):
-            return _materials(spec, source, root)
+            return _materials(spec, source, root / _CACHES, owns_volume)
+
+    def identify_run() -> Json:
+        with _room_on_volume(job, root):
+            return _fingerprint(spec, source, root / _CACHES)
 
     # Where it can, the volume is checked before anything is written to it, and a finished job ends without work.
-    materials = None if spec.steps else group.by_leader(prepare)
+    materials = None if spec.steps else group.by_leader(lambda: prepare(owns_volume=False))
     total_steps = spec.steps or _steps_for_epochs(spec, materials)
-    checkpoints = Checkpoints(job, root, _fingerprint(spec, source), total_steps)
+    checkpoints = Checkpoints(job, root, group.by_leader(identify_run), total_steps)
     if checkpoints.finished:
         log.info(f"The model in {root / 'final'} has had its {total_steps} steps. Raise steps to train it further.")
         client.report(total_steps, total_steps=total_steps)
     else:
-        materials = materials or group.by_leader(prepare)
+        if materials and group.leads:
+            cache.remove_unused(root / _CACHES, [materials.train, materials.eval])
+        materials = materials or group.by_leader(lambda: prepare(owns_volume=True))
         try:
             _train(job, spec, root, group, checkpoints, materials, total_steps)
         except Diverged:
@@ -87,7 +96,9 @@ def _room_on_volume(job: TrainerInput, root: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno in files.FORBIDDEN and Path(str(error.filename)).is_relative_to(root):
+            raise resume.not_writable(root, error) from None
+        if error.errno not in files.FULL:
             raise
         if job.checkpoint.volume.max_size:
             client.need_volume_bytes(2 * shutil.disk_usage(root).total)
@@ -98,17 +109,19 @@ def _room_on_volume(job: TrainerInput, root: Path) -> Iterator[None]:
         ) from None
 
 
-def _materials(spec: Trainer, source: sources.Source, root: Path) -> Materials:
-    caches = root / "cache"
+def _materials(spec: Trainer, source: sources.Source, caches: Path, owns_volume: bool) -> Materials:
     eval_source = sources.find("trainer.data.eval", spec.data.eval, "validation") if spec.data.eval else None
     blueprint = Blueprint(spec, caches)
     if spec.parallel.replica_ranks > 1:
         family_of(blueprint.config, spec.parallel)  # Refuse it now, and not after hours of tokenising.
+    if owns_volume:  # First, so that new caches get the room of old ones.
+        used = [preparation.cache_folder(one, spec, blueprint, caches) for one in (source, eval_source) if one]
+        cache.remove_unused(caches, used)
     evaluation = (
         preparation.tokenised("trainer.data.eval", eval_source, spec, blueprint, caches) if eval_source else None
     )
     train = preparation.tokenised("trainer.data.train", source, spec, blueprint, caches)
-    return Materials(blueprint, train, len(TokenSet(train)), evaluation)
+    return Materials(blueprint, train, len(TokenSet(train)), evaluation, eval_source.identity if eval_source else None)
 
 
 def _steps_for_epochs(spec: Trainer, materials: Materials | None) -> int:
@@ -116,13 +129,15 @@ def _steps_for_epochs(spec: Trainer, materials: Materials | None) -> int:
     return max(1, math.ceil(round(spec.epochs * materials.train_samples / spec.global_batch_size, 6)))
 
 
-def _fingerprint(spec: Trainer, source: sources.Source) -> Json:
+def _fingerprint(spec: Trainer, source: sources.Source, caches: Path) -> Json:
     """What makes two jobs the same run."""
     shaping = spec.data.model_dump(by_alias=True, exclude={"train", "eval", "workers"})
     return {
         "task": spec.task,
         "model": spec.model.as_json(),
         "lora": spec.lora and spec.lora.as_json(),
+        # An adapter's checkpoint does not hold them, so each attempt loads them anew.
+        **({"baseWeights": weights_identity(spec.model, caches)} if spec.lora and spec.model.name_or_path else {}),
         "data": source.identity,
         **{f"data.{name}": value for name, value in shaping.items()},
         "seed": spec.seed,
@@ -148,7 +163,11 @@ def _train(
     kind = PipelineEngine if spec.parallel.pipeline > 1 else SplitEngine if spec.parallel.tensor > 1 else ZeroEngine
     with activity.watch("Building the model"):
         engine: Engine = kind(resolved, group, blueprint, with_weights=not checkpoints.has_weights)
-    start = checkpoints.restore(engine.deepspeed)
+    longest = spec.data.sequence_length
+    collator = Collator(blueprint.pad_id, blueprint.decoder_start_id, longest, group.device if gpu else None)
+    evaluator = Evaluator(spec, TokenSet(materials.eval), collator, group) if materials.eval else None
+    eval_set = f"{evaluator.count} samples of {materials.eval_identity}" if evaluator else None
+    start = checkpoints.restore(engine.deepspeed, eval_set)
     log.info(
         f"Training {flops.parameters(engine.whole_model, trained=True):,} parameters from step {start.step} to "
         f"{total_steps}: world size {group.size}, {group.device.type}, {precision}, ZeRO {spec.zero.stage}"
@@ -157,8 +176,6 @@ def _train(
     trackers = Trackers(job, root, start.step) if group.leads else None
     if trackers and spec.logging.artifacts:
         checkpoints.on_commit = trackers.log_checkpoint
-    longest = spec.data.sequence_length
-    collator = Collator(blueprint.pad_id, blueprint.decoder_start_id, longest, group.device if gpu else None)
     peak = devices.peak_flops(group.device, precision)
     work = flops.per_token(engine.whole_model, blueprint.config, longest)
     loop = Loop(
@@ -167,7 +184,7 @@ def _train(
         engine=engine,
         samples=TokenSet(materials.train),
         collator=collator,
-        evaluator=Evaluator(spec, TokenSet(materials.eval), collator, group) if materials.eval else None,
+        evaluator=evaluator,
         checkpoints=checkpoints,
         progress=Progress(root, group, total_steps, checkpoints.writer, trackers),
         start=start,

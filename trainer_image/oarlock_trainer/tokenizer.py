@@ -44,4 +44,7 @@ def _byte_level() -> Any:
     core.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     core.decoder = tokenizers.decoders.ByteLevel()
     core.add_special_tokens(["<|end|>", "<|pad|>"])
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<|end|>", pad_token="<|pad|>")
+    # Unless it is saved as absent, a family's own class, such as Qwen2's, adds an unknown token on loading.
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=core, eos_token="<|end|>", pad_token="<|pad|>", unk_token=None
+    )

@@ -1,10 +1,13 @@
 """The TrainingJob object, and the names of what belongs to it."""
 
+import json
+
 from pydantic import ConfigDict
 
 from oarlock.api.base import API_VERSION, GROUP, KIND, ApiModel, Rule
 from oarlock.api.spec import TrainingJobSpec
 from oarlock.api.status import Member, Time, TrainingJobStatus
+from oarlock.api.trainer import Data, Optimizer
 
 JOB_LABEL = f"{GROUP}/job"
 JOB_UID_LABEL = f"{GROUP}/job-uid"
@@ -24,12 +27,26 @@ RENDEZVOUS_PORTS = 15
 
 
 def _fixed_once_saved(field: str) -> Rule:
-    """The trainer would refuse its own checkpoints, and that would end the job."""
     new, old = f"self.spec.trainer.{field}", f"oldSelf.spec.trainer.{field}"
+    return _once_saved(field, f"has({new}) == has({old}) && (!has({new}) || {new} == {old})")
+
+
+def _value_fixed_once_saved(section: str, model: type[ApiModel], name: str) -> Rule:
+    """Leaving out the field, or its whole section, is the same as writing its default."""
+    field = model.model_fields[name]
+
+    def value(job: str) -> str:
+        parent = f"{job}.spec.trainer.{section}"
+        return f"(has({parent}) && has({parent}.{field.alias}) ? {parent}.{field.alias} : {json.dumps(field.default)})"
+
+    return _once_saved(f"{section}.{field.alias}", f"{value('self')} == {value('oldSelf')}")
+
+
+def _once_saved(field: str, unchanged: str) -> Rule:
+    """The trainer would refuse its own checkpoints, and that would end the job."""
     return Rule(
         "!has(oldSelf.status) || !has(oldSelf.status.checkpoint) || !has(oldSelf.status.checkpoint.latestStep) || "
-        "!has(self.spec.trainer) || !has(oldSelf.spec.trainer) || "
-        f"(has({new}) == has({old}) && (!has({new}) || {new} == {old}))",
+        f"!has(self.spec.trainer) || !has(oldSelf.spec.trainer) || ({unchanged})",
         f"{field} cannot change once there is a checkpoint; fork a new job with checkpoint.startFrom",
         f".spec.trainer.{field}",
     )
@@ -64,6 +81,11 @@ class TrainingJob(ApiModel):
             "starting with a letter",
         ),
         *map(_fixed_once_saved, ("task", "model", "lora", "seed", "globalBatchSize")),
+        *(
+            _value_fixed_once_saved("data", Data, name)
+            for name in ("text_field", "sequence_length", "target_length", "shuffle")
+        ),
+        _value_fixed_once_saved("optimizer", Optimizer, "name"),
     )
 
     def pod_name(self, member: Member) -> str:

@@ -114,7 +114,7 @@ def volume_of(size_bytes):
 def read_only(folder):
     def refuse(path, *_, **__):
         if Path(path).is_relative_to(folder):
-            raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+            raise OSError(errno.EROFS, os.strerror(errno.EROFS), path)
 
     return before_call(os, "mkdir", refuse)
 

@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import re
+from pathlib import Path
 
 import pytest
 
@@ -37,6 +38,18 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(reference, stopped, d
     assert (steps_trained(run), reasons(run), steps(stopped)) == ([3, 4, 5, 6], ["CheckpointDamaged"], left)
     assert re.search(f"step 2.*step-000004-w1: .*{problem}", run.events[0]["message"])
     reference.check(run)
+
+
+@pytest.mark.parametrize(("method", "name"), [("stat", SHARD), ("open", SHARD), ("open", "manifest.json")])
+def test_a_read_error_ends_the_attempt_and_costs_no_checkpoint(reference, stopped, method, name):
+    def falter(path, *_, **__):
+        if path == stopped / "step-000004-w1" / name:
+            raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
+
+    before = contents(stopped)
+    run = train(reference.spec, stopped, check=False, setup=before_call(Path, method, falter))
+    assert (run.exit_codes, run.failure, contents(stopped)) == ([1], None, before)
+    assert "Stale file handle" in run.output
 
 
 def damage_all(root):
@@ -147,6 +160,18 @@ def test_the_last_save_and_the_export_are_tried_until_they_succeed(reference, st
     reference.check(run)
 
 
+def test_no_rank_gathers_the_model_while_another_cannot_see_the_folder(tmp_path):
+    waits = itertools.count()
+
+    def fail_once(*_):
+        if steps(tmp_path) and next(waits) == 0:
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    spec = job(steps=1, zero={"stage": 3})
+    run = start(spec, tmp_path, 2, setup=before_call(files, "appears", fail_once, rank=1)).wait(timeout=180)
+    assert [event["message"].split(" failed")[0] for event in run.events] == ["Exporting the model"]
+
+
 @pytest.mark.slow
 @pytest.mark.ci
 def test_an_attempt_that_cannot_make_its_last_save_fails(reference, stopped):
@@ -224,6 +249,7 @@ def test_nodes_that_do_not_share_the_volume_are_told_so(reference, stopped, tmp_
     assert (run.events, steps(stopped)) == ([], [4, 2])
 
 
-def test_a_read_only_volume_is_named_as_the_cause(tmp_path):
-    run = train(job(), tmp_path, check=False, setup=setups.read_only(tmp_path))
+@pytest.mark.parametrize("length", [{}, {"steps": None, "epochs": 1}], ids=["steps", "epochs"])
+def test_a_read_only_volume_is_named_as_the_cause(tmp_path, length):
+    run = train(job(**length), tmp_path, check=False, setup=setups.read_only(tmp_path))
     assert re.match("InvalidConfig: cannot write to .*Read-only file system", run.failure)

@@ -50,6 +50,15 @@ def test_the_best_are_kept_across_restarts(tmp_path):
     assert (run.told("checkpoint")[0]["step"], run.told("checkpoint")[0]["bestStep"]) == (8, 2)
 
 
+@pytest.mark.parametrize("edited", ["samples", "file"])
+def test_losses_on_another_evaluation_set_do_not_count(tmp_path, specimens, edited):
+    keep = {"keepLast": 1, "keepBest": 1}
+    train(job(keep, steps=6, **EVALUATED), tmp_path, setup=[eval_losses(1.0), stop_after(2)])
+    edit = {"samples": {"evaluation": {"everySteps": 1, "samples": 3}}, "file": {"data": {"eval": specimens.data}}}
+    run = train(job(keep, steps=6, **EVALUATED | edit[edited]), tmp_path, setup=eval_losses(5.0, 3.0, 4.0, 6.0))
+    assert (steps(tmp_path), run.told("checkpoint")[0]["bestStep"]) == ([6, 4], 4)
+
+
 def test_a_loss_whose_save_failed_does_not_count_as_the_best(tmp_path):
     writes = itertools.count()
     first_fails = setups.failing_writes(errno.EIO, lambda: next(writes) == 0)

@@ -1,9 +1,10 @@
 """A run that is stopped, killed or resized ends as one that was not."""
 
+import os
+
 import pytest
 import torch
 
-from oarlock_trainer import devices
 from tests.trainer.checkpoints.setups import (
     crash_after_a_late_write,
     note_final_state,
@@ -11,12 +12,14 @@ from tests.trainer.checkpoints.setups import (
     set_value,
     steps_trained,
 )
-from tests.trainer.harness import CORPUS, GPT2, LLAMA, T5, job, stop_after, train
+from tests.trainer.harness import CORPUS, GPT2, LLAMA, T5, allow_fp16, job, stop_after, train
 
 SLOW, CI = [pytest.mark.slow], [pytest.mark.slow, pytest.mark.ci]
 DROPOUT = {"config": LLAMA | {"attention_dropout": 0.2}}
 TIED_DROPOUT = {"config": GPT2 | {"resid_pdrop": 0.1}}
 LORA = {"rank": 4}
+GPUS = min(2, torch.cuda.device_count())
+GPU = [pytest.mark.gpu, pytest.mark.skipif(not GPUS, reason="needs a GPU")]
 
 
 def case(name, stage, precision, marks=(), **fields):
@@ -24,11 +27,9 @@ def case(name, stage, precision, marks=(), **fields):
     return pytest.param(fields, id=f"ZeRO {stage} {precision} {name}".strip(), marks=marks)
 
 
-def allow_fp16():
-    from deepspeed.accelerator import get_accelerator
-
-    get_accelerator().is_fp16_supported = lambda: True
-    devices.check_precision = lambda *_: None
+def deterministic_kernels():
+    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+    torch.use_deterministic_algorithms(True)
 
 
 @pytest.mark.parametrize(
@@ -53,6 +54,8 @@ def allow_fp16():
         case("SGD", 2, "fp32", SLOW, optimizer={"name": "SGD"}),
         case("overflows", 2, "fp16", CI, lossScale={"initial": 2**21, "hysteresis": 1, "growthInterval": 2}),
         case("", 0, "fp16", SLOW, lossScale={"initial": 2**10, "growthInterval": 3}),
+        case("GPU", 2, "bf16", GPU, top={"gpusPerNode": GPUS}),
+        case("GPU", 3, "fp32", GPU, top={"gpusPerNode": GPUS}),
     ],
 )
 def test_two_stops_and_a_crash_change_no_bit(tmp_path, fields):
@@ -60,15 +63,16 @@ def test_two_stops_and_a_crash_change_no_bit(tmp_path, fields):
     text.write_bytes(CORPUS.read_bytes()[:650])
     schedule = {"name": "Cosine", "warmupSteps": 3}
     spec = job({"everySteps": 3}, steps=8, data={"train": str(text)}, schedule=schedule, **fields)
-    always = [allow_fp16] if fields["precision"] == "fp16" else []
-    unbroken = train(spec, tmp_path / "unbroken", 2, setup=always)
+    always = [allow_fp16] if fields["precision"] == "fp16" else [deterministic_kernels] if spec["gpusPerNode"] else []
+    ranks = spec["gpusPerNode"] or 2
+    unbroken = train(spec, tmp_path / "unbroken", ranks, setup=always)
     assert unbroken.metrics[1]["epoch"] < 1 < unbroken.metrics[3]["epoch"]
 
     root = tmp_path / "broken"
-    assert steps_trained(train(spec, root, 2, setup=[*always, stop_after(2)])) == [1, 2]
-    assert steps_trained(train(spec, root, 2, setup=[*always, stop_after(4, rank=1)])) == [3, 4]
-    assert steps_trained(train(spec, root, 2, False, setup=[*always, crash_after_a_late_write(6)])) == [5, 6, 7]
-    resumed = train(spec, root, 2, setup=always)
+    assert steps_trained(train(spec, root, ranks, setup=[*always, stop_after(2)])) == [1, 2]
+    assert steps_trained(train(spec, root, ranks, setup=[*always, stop_after(4, rank=ranks - 1)])) == [3, 4]
+    assert steps_trained(train(spec, root, ranks, False, setup=[*always, crash_after_a_late_write(6)])) == [5, 6, 7]
+    resumed = train(spec, root, ranks, setup=always)
 
     assert steps_trained(resumed) == [7, 8]
     assert resumed.losses == unbroken.losses

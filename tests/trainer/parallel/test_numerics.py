@@ -7,7 +7,7 @@ import torch
 
 from oarlock_agent import rundir
 from tests.trainer import reference
-from tests.trainer.harness import before_step
+from tests.trainer.harness import allow_fp16, before_step
 from tests.trainer.parallel.layouts import CI, CLIP, CONFIGS, QUICK, SLOW, STEPS, Layout, names
 from tests.trainer.specimens import final_weights
 
@@ -89,15 +89,6 @@ def test_bf16_stays_within_a_few_percent_of_fp32(layout, model, extras, models, 
     assert [*run.losses.values(), run.metrics[-1]["eval_loss"]] == pytest.approx(
         [*expected.losses, expected.eval_loss], abs=2e-2
     )
-
-
-def allow_fp16():
-    from deepspeed.accelerator import get_accelerator
-
-    from oarlock_trainer import devices
-
-    get_accelerator().is_fp16_supported = lambda: True
-    devices.check_precision = lambda *_: None
 
 
 def overflow(step, rank):

@@ -73,12 +73,12 @@ class Checkpoints:
         self.writer = self._writer.number
         self.has_weights = bool(self._start and self._start.manifest and self._start.manifest.has_all_parameters)
         self._kept = [entry for entry in found.entries if entry.folder not in self._own.damage]
-        self._losses = [entry.eval_loss for entry in self._kept if entry.eval_loss is not None]
         self._saved_step = self._own.entry.step if self._own.entry else None
 
-    def restore(self, engine: Any) -> Position:
+    def restore(self, engine: Any, eval_set: str | None = None) -> Position:
         """Load the starting point into a DeepSpeedEngine, and make sure that the volume is large enough."""
         self._state = EngineState(engine)
+        self._eval_set, self._losses = eval_set, retention.losses_on(eval_set, self._kept)
         if self._start and not self._own.entry and not self._peers.leader(self._start.folder.exists):
             # The other job still runs, and has pruned it while the model was being built.
             with pulse.waiting_for("Verifying the checkpoint"):
@@ -158,6 +158,7 @@ class Checkpoints:
             samples=position.samples,
             state=as_stored(position.state),
             eval_loss=eval_loss,
+            eval_set=self._eval_set,
             writer=self.writer,
             fingerprint=self._fingerprint,
             layout=self._state.layout,

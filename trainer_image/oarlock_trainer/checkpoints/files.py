@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -23,6 +22,8 @@ _SYNC_BYTES = 256 * 2**20
 
 FULL = (errno.ENOSPC, errno.EDQUOT)
 FORBIDDEN = (errno.EACCES, errno.EPERM, errno.EROFS)
+# Any other failed read may pass, and says nothing about the file. What is taken for damaged gets deleted.
+MISSING = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
 
 class FileRecord(ApiModel):
@@ -99,18 +100,19 @@ def measure(path: Path) -> FileRecord:
 def size_problem(path: Path, expected: FileRecord) -> str | None:
     try:
         size = path.stat().st_size
-    except FileNotFoundError:
+    except MISSING:
         return f"{path.name} is missing"
-    except OSError as error:
-        return f"{path.name} cannot be read: {error.strerror}"
     return None if size == expected.size else f"{path.name} has {size} bytes instead of {expected.size}"
 
 
 def content_problem(path: Path, expected: FileRecord) -> str | None:
     try:
         return None if measure(path) == expected else f"{path.name} does not match its checksum"
+    except MISSING:
+        return f"{path.name} is missing"
     except OSError as error:
-        return f"{path.name} cannot be read: {error.strerror}"
+        error.filename = str(path)
+        raise
 
 
 def appears(path: Path, keep_waiting: Callable[[], bool] = lambda: True) -> bool:
@@ -121,12 +123,6 @@ def appears(path: Path, keep_waiting: Callable[[], bool] = lambda: True) -> bool
             return False
         pulse.sleep(0.1)
     return True
-
-
-def as_os_error(error: Exception) -> Exception:
-    """safetensors and tokenizers report a failed write only in the text of an error of their own."""
-    match = re.search(r"\(os error ([0-9]+)\)", str(error))
-    return OSError(int(match[1]), os.strerror(int(match[1]))) if match else error
 
 
 def files_under(folder: Path) -> list[str]:

@@ -75,9 +75,9 @@ class Record(ApiModel):
     def read(cls, folder: Path) -> Self:
         try:
             content = json.loads((folder / cls.file_name).read_bytes())
-        except FileNotFoundError:
+        except files.MISSING:
             raise Damaged(f"{cls.file_name} is missing") from None
-        except (OSError, ValueError) as error:
+        except ValueError as error:
             raise Damaged(f"{cls.file_name} cannot be read: {error}") from None
         if not isinstance(content, dict) or content.pop("checksum", None) != checksum(content):
             raise Damaged(f"{cls.file_name} does not match its checksum")
@@ -110,6 +110,8 @@ class Manifest(Record):
 
     samples: int
     eval_loss: float | None = None
+    eval_set: str | None = None
+    """What the job evaluated on. Losses on different sets cannot be compared."""
     layout: Layout
     precision: str
     optimizer: str

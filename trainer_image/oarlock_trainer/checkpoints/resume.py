@@ -185,12 +185,16 @@ def _take_writer(root: Path, peers: Peers) -> Writer:
     except OSError as error:
         if error.errno not in files.FORBIDDEN:
             raise
-        raise InvalidConfig(
-            f"cannot write to {root}: {error.strerror}. "
-            "Set podTemplate.spec.securityContext.fsGroup, or give the pods' user access to the volume."
-        ) from None
+        raise not_writable(root, error) from None
     peers.leader(writer.sweep)
     return writer
+
+
+def not_writable(root: Path, error: OSError) -> InvalidConfig:
+    return InvalidConfig(
+        f"cannot write to {root}: {error.strerror}. "
+        "Set podTemplate.spec.securityContext.fsGroup, or give the pods' user access to the volume."
+    )
 
 
 def _not_shared(root: Path, rank: int) -> InvalidConfig:

@@ -7,9 +7,15 @@ from oarlock_trainer.checkpoints.store import Entry
 
 
 def best_first(entries: Iterable[Entry]) -> list[Entry]:
-    """Those with an evaluation loss, lowest first. Of equals, the one that got there first leads."""
+    """Those with a loss on the latest evaluation set, lowest first. Of equals, the one that got there first leads."""
     rated = [entry for entry in entries if entry.eval_loss is not None]
-    return sorted(rated, key=lambda entry: (entry.eval_loss, entry.step, -entry.writer))
+    latest = max(rated, key=lambda entry: entry.order).eval_set if rated else None
+    comparable = [entry for entry in rated if entry.eval_set == latest]
+    return sorted(comparable, key=lambda entry: (entry.eval_loss, entry.step, -entry.writer))
+
+
+def losses_on(eval_set: str | None, entries: Iterable[Entry]) -> list[float]:
+    return [entry.eval_loss for entry in entries if entry.eval_loss is not None and entry.eval_set == eval_set]
 
 
 def would_be_kept(eval_loss: float | None, kept_losses: Iterable[float], keep_best: int) -> bool:

@@ -19,6 +19,7 @@ from oarlock_trainer.checkpoints.manifest import Completion, Manifest
 from oarlock_trainer.checkpoints.peers import Peers
 from oarlock_trainer.checkpoints.space import Space
 from oarlock_trainer.checkpoints.store import Entry, Writer
+from oarlock_trainer.errors import as_os_error
 
 OnCommit = Callable[[Path, Json, bool], None]
 
@@ -55,7 +56,7 @@ class Saver:
             try:
                 export(draft)
             except Exception as error:
-                raise files.as_os_error(error) from None
+                raise as_os_error(error) from None
 
         def publish(draft: Path, _: object) -> None:
             records = {name: files.measure(draft / name) for name in files.files_under(draft)}
@@ -64,13 +65,11 @@ class Saver:
         self._transact("Exporting the model", write, publish)
 
     def _transact(self, what: str, fill: Callable[[Path], Any], finish: Callable[[Path, list[Any]], Any]) -> Any:
-        def fill_once_visible(draft: Path) -> Any:
-            files.appears(draft, self.writer.is_current)
-            return fill(draft)
-
         try:
             draft = self.peers.leader(self.writer.begin)
-            results = self.peers.each(partial(fill_once_visible, draft))
+            # Apart from `fill`, whose collectives every rank must enter, or none.
+            self.peers.each(partial(files.appears, draft, self.writer.is_current))
+            results = self.peers.each(partial(fill, draft))
             return self.peers.leader(partial(finish, draft, results))
         except OSError as error:
             self.peers.leader(partial(self._clean_up_after, what, error))
@@ -107,7 +106,7 @@ class Saver:
                 pulse.during(partial(on_commit, own.folder, own.manifest.summary(), rated[:1] == [own]))
             except Exception as error:
                 client.event("CheckpointNotLogged", f"Step {own.step} is saved, but was not logged: {error!r}")
-        return [entry.eval_loss for entry in rated if entry.eval_loss is not None]
+        return retention.losses_on(own.manifest.eval_set, stay)
 
 
 def report(latest: Entry, kept: list[Entry]) -> None:

@@ -12,7 +12,6 @@ import torch
 import torch.distributed as dist
 from deepspeed.runtime.bf16_optimizer import BF16_Optimizer
 from deepspeed.runtime.checkpoint_engine.torch_checkpoint_engine import TorchCheckpointEngine
-from deepspeed.runtime.fp16.fused_optimizer import FP16_Optimizer
 from deepspeed.runtime.fp16.unfused_optimizer import FP16_UnfusedOptimizer
 from deepspeed.runtime.zero.stage3 import DeepSpeedZeroOptimizer_Stage3
 from deepspeed.runtime.zero.stage_1_and_2 import DeepSpeedZeroOptimizer
@@ -25,7 +24,6 @@ _WRAPPERS = (
     DeepSpeedZeroOptimizer_Stage3,
     DeepSpeedZeroOptimizer,
     BF16_Optimizer,
-    FP16_Optimizer,
     FP16_UnfusedOptimizer,
 )
 
@@ -81,8 +79,6 @@ class EngineState:
             )
         elif isinstance(wrapper, BF16_Optimizer):
             yield from self._ranges(wrapper.fp32_groups_flat_partition, wrapper.bf16_groups, wrapper.bf16_groups_flat)
-        elif isinstance(wrapper, FP16_Optimizer):
-            yield from self._ranges(wrapper.fp32_groups_flat, wrapper.fp16_groups, wrapper.fp16_groups_flat)
         else:
             for parameter, master in self._whole_parameters():
                 yield Shard(master, self._optimizer, self._piece(parameter, 0, parameter.numel(), 0))
@@ -100,9 +96,8 @@ class EngineState:
 
     def _ranges(self, masters: list[torch.Tensor], groups: list[Any], flats: list[torch.Tensor]) -> Iterator[Shard]:
         """A group's parameters are views of one flat tensor, of which each rank masters one range."""
-        process_groups = getattr(self._wrapper, "real_dp_process_group", None)
         for index, (master, parameters, flat) in enumerate(zip(masters, groups, flats, strict=True)):
-            low = master.numel() * (dist.get_rank(process_groups[index]) if process_groups else 0)
+            low = master.numel() * dist.get_rank(self._wrapper.real_dp_process_group[index])
             pieces = []
             for parameter in parameters:
                 # By address, which stays right whatever order and padding the configuration asks for.
@@ -133,9 +128,6 @@ class EngineState:
             wrapper.checkpoint_event_epilogue()
         elif isinstance(wrapper, DeepSpeedZeroOptimizer | BF16_Optimizer):
             wrapper.update_lp_params()
-        elif isinstance(wrapper, FP16_Optimizer):
-            for flat, master in zip(wrapper.fp16_groups_flat, wrapper.fp32_groups_flat, strict=True):
-                flat.copy_(master)
         elif isinstance(wrapper, FP16_UnfusedOptimizer):
             for parameter, master in self._whole_parameters():
                 parameter.copy_(master)

@@ -47,6 +47,10 @@ class Entry:
     def eval_loss(self) -> float | None:
         return self.manifest.eval_loss if self.manifest else None
 
+    @property
+    def eval_set(self) -> str | None:
+        return self.manifest.eval_set if self.manifest else None
+
 
 def history(root: Path) -> list[Entry]:
     """The checkpoints under `root`, newest first."""

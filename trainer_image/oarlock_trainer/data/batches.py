@@ -44,9 +44,8 @@ class MicroBatch(NamedTuple):
 
 class StepBatch(NamedTuple):
     micro_batches: list[MicroBatch]
-    sample_ids: Ids
-    """Of all ranks, as are the counts below. The cache knows them, so they need no collective."""
     tokens: int
+    """Of all ranks, as is `loss_tokens`. The cache knows both, so they need no collective."""
     loss_tokens: int
 
 
@@ -68,7 +67,7 @@ class Collator:
             self._collate([samples[int(i)] for i in own[number * size : (number + 1) * size]])
             for number in range(share.micro_batches(len(ids)))
         ]
-        return StepBatch(micro_batches, ids, int(lengths.sum()), int(loss_tokens.sum()))
+        return StepBatch(micro_batches, int(lengths.sum()), int(loss_tokens.sum()))
 
     def _collate(self, samples: list[Sample]) -> MicroBatch:
         if not samples:  # This rank's share has run out: a sample without loss keeps it in step.

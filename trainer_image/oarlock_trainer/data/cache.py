@@ -7,9 +7,10 @@ sample: its start, its length, and how many tokens the loss counts.
 import dataclasses
 import json
 import os
+import re
 import shutil
 import uuid
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from oarlock_trainer.data.order import Ids
 
 FORMAT_VERSION = 1
 _SUMMARY = "summary.json"
+_NAME = re.compile(r"tokens-[0-9a-f]{16}(\.[0-9a-f]{8}\.draft)?")
 
 
 class TokenSet:
@@ -48,6 +50,12 @@ def summary(folder: Path) -> Tally | None:
     except (FileNotFoundError, ValueError, TypeError):
         return None
     return tally if sizes == (4 * tally.tokens, 24 * tally.samples) else None
+
+
+def remove_unused(caches: Path, used: Collection[Path | None]) -> None:
+    for folder in caches.glob("tokens-*"):
+        if _NAME.fullmatch(folder.name) and folder not in used:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def write(folder: Path, samples: Iterable[Sample], tally: Tally) -> None:

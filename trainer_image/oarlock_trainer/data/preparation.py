@@ -18,12 +18,16 @@ from oarlock_trainer.models import Blueprint
 log = logging.getLogger(__name__)
 
 
-def tokenised(field: str, source: Source, spec: Trainer, blueprint: Blueprint, caches: Path) -> Path:
-    """The folder of the source's cache."""
+def cache_folder(source: Source, spec: Trainer, blueprint: Blueprint, caches: Path) -> Path:
     data = spec.data
     inputs = [cache.FORMAT_VERSION, source.identity, source.version, blueprint.tokenizer_identity, spec.task]
     inputs += [blueprint.vocabulary_size, data.text_field, data.sequence_length, data.target_length]
-    folder = caches / f"tokens-{hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:16]}"
+    return caches / f"tokens-{hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:16]}"
+
+
+def tokenised(field: str, source: Source, spec: Trainer, blueprint: Blueprint, caches: Path) -> Path:
+    """The folder of the source's cache."""
+    folder = cache_folder(source, spec, blueprint, caches)
     tally = cache.summary(folder)
     if tally is None:
         tally = Tally()

@@ -87,6 +87,12 @@ def _by_step(volume: Volume, step: str | None) -> tuple[str, list[File]]:
         raise UserError(f"{saved.name} is damaged: {saved.damage}")
     if step is None and "final" not in saved.tags:
         remark(f"There is no final model yet, so this is the latest checkpoint, of step {saved.step}.")
+    latest = next((one.step for one in contents.saved if "latest" in one.tags), None)
+    if "final" in saved.tags and latest is not None and latest > saved.record.step:
+        remark(
+            f"This model is of step {saved.step}, and the job has since been trained further, to step {latest}. "
+            "final/ is replaced when it ends; --step latest gives that checkpoint."
+        )
     text = saved.record_text.encode()
     listed = {name: (file.size, file.xxh128) for name, file in saved.record.files.items()}
     listed[saved.record.file_name] = len(text), xxhash.xxh3_128_hexdigest(text)
