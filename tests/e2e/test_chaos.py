@@ -102,7 +102,6 @@ def test_a_pod_leaves_a_node_that_is_the_cause_twice(cluster, victim):
     assert pods[1 - victim] in job.pod_names()
 
 
-@pytest.mark.ci
 def test_an_eviction_for_the_pods_own_limit_is_charged(cluster):
     scratch = {
         "volumes": [{"name": "scratch", "emptyDir": {"sizeLimit": "1Mi"}}],
@@ -161,7 +160,6 @@ def test_an_operator_killed_mid_recovery_charges_once(cluster):
     assert summary(recover(job, attempt=3)) == ([("WorkerCrashed", LAST), ("Disrupted", None)], 1)
 
 
-@pytest.mark.ci
 @pytest.mark.exclusive
 def test_training_goes_on_while_the_api_server_is_away_for_a_minute(cluster):
     calm, crashing = LightJob(cluster, "calm"), LightJob(cluster, "crashing")
@@ -190,7 +188,6 @@ def test_a_job_deleted_and_made_again_under_its_name_goes_on(cluster):
     assert again.lost_no_step()
 
 
-@pytest.mark.ci
 def test_a_sidecar_that_never_exits_holds_nothing_open(cluster):
     sidecar = {"name": "sidecar", "image": cluster.operator_image, "command": ["sleep", "infinity"]}
     job = LightJob(cluster, podTemplate={"spec": {"containers": [sidecar]}}).wait_until_held()

@@ -70,7 +70,7 @@ def test_an_eviction_saves_first_and_replaces_one_pod(cluster, victim, stage):
     assert set(pods) & set(job.pod_names()) == {pods[1 - victim]}
 
 
-@cases(first_stage=3, ci=True)
+@cases(first_stage=3)
 def test_a_kill_during_a_save_goes_back_to_the_checkpoint_before(cluster, victim, stage):
     job = training(cluster, "victim", stage, **faults.sabotaged(cluster, FAULT="kill-in-save", FAULT_RANK=victim))
 
@@ -98,7 +98,7 @@ def test_a_dead_node_holds_nothing_up(cluster, victim, stage):
 
 
 @pytest.mark.exclusive
-@cases(first_stage=2, ci=True)
+@cases(first_stage=2)
 def test_a_partitioned_pod_is_replaced_while_it_lives_on(cluster, victim, stage):
     with faults.away_from_the_operator(cluster):
         job = crawling(cluster, stage)
