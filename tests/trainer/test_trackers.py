@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from oarlock_trainer import profiling
 from tests.trainer.harness import before_step, job, stop_after, train
 from tests.trainer.wandb_files import wandb_records
 
@@ -75,6 +76,12 @@ def test_each_rank_writes_its_trace_and_the_job_can_end_there(tmp_path, offline)
         assert any(event.get("cat") == "python_function" and "modeling_llama" in event["name"] for event in events)
     [artifact] = wandb_records(root, "artifact")
     assert sorted(entry.path for entry in artifact.manifest.contents) == names
+
+
+@pytest.mark.parametrize("name", [b"a.py(3): f", b'Argument "rate" is required(0): ', b"\xff\x01\\(0): "])
+def test_any_name_of_a_frame_leaves_the_trace_readable(name):
+    line = profiling.mended(b'    "name": "%s",\n' % name)
+    assert json.loads(b'{%s "pid": 1}' % line)["name"] == name.decode(errors="replace")
 
 
 def test_a_profile_repeats_and_the_job_goes_on(tmp_path):

@@ -1,6 +1,10 @@
 """Each rank's torch profiler traces."""
 
 import contextlib
+import gzip
+import json
+import re
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,6 +14,20 @@ from accelerate import ProfileKwargs
 from oarlock.api.trainer import Profile
 from oarlock_trainer import activity, devices
 from oarlock_trainer.group import Group
+
+_NAME = re.compile(rb'(    "name": )"(.*\(-?\d+\): .*)"(,\n)')
+
+
+def mended(line: bytes) -> bytes:
+    """torch names a frame whose code has been freed by whatever now lies in that memory, and does not escape it."""
+    found = _NAME.fullmatch(line)
+    if found is None:
+        return line
+    try:
+        json.loads(b'"%s"' % found[2])
+    except ValueError:
+        return found[1] + json.dumps(found[2].decode(errors="replace")).encode() + found[3]
+    return line
 
 
 @contextlib.contextmanager
@@ -27,8 +45,14 @@ def profiled(
         nonlocal traces
         traces += 1
         folder.mkdir(parents=True, exist_ok=True)
-        with activity.watch("Writing the profile"):
-            profiler.export_chrome_trace(str(folder / f"rank-{group.rank}.{traces}.pt.trace.json.gz"))
+        with activity.watch("Writing the profile"), tempfile.TemporaryDirectory() as scratch:
+            raw = Path(scratch, "trace.json")
+            profiler.export_chrome_trace(str(raw))
+            with (
+                raw.open("rb") as lines,
+                gzip.open(folder / f"rank-{group.rank}.{traces}.pt.trace.json.gz", "wb") as trace,
+            ):
+                trace.writelines(map(mended, lines))
 
     def after_step() -> bool:
         nonlocal steps
