@@ -98,7 +98,7 @@ async def rig(api: Api) -> AsyncIterator[Rig]:
     await api.call("POST", "/api/v1/namespaces", {"metadata": {"name": made.namespace}})
     with contextlib.suppress(aiohttp.ClientResponseError):
         await api.call("POST", path("serviceaccounts", made.namespace), {"metadata": {"name": "default"}})
-    server = web.ServerRunner(web.Server(made.agents.answer, access_log=None), shutdown_timeout=0.1)
+    server = web.ServerRunner(web.Server(made.agents.answer, access_log=None), shutdown_timeout=6)
     await server.setup()
     await web.TCPSite(server, port=AGENT_PORT, backlog=4096).start()  # in the sandbox's own network
     follower = asyncio.create_task(made.agents.follow_pods())
