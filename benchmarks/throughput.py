@@ -103,6 +103,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, default=torch.cuda.device_count() or 2)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     given, figures = parser.parse_args(), Figures()
     gpus = given.ranks if torch.cuda.device_count() else 0
     os.environ["OARLOCK_TEST_GPUS"] = str(gpus)
@@ -113,9 +114,9 @@ def main() -> int:
             sys.executable, Path(folder), workers=given.ranks, OARLOCK_STANDBY=json.dumps(wishes), **variables
         )
         with contextlib.closing(agent):
-            for name, shape in (GPU_MODELS if gpus else MODELS).items():
+            for name in given.models:
                 for stage in (2, 3):
-                    job = job_for(shape, stage, given.ranks, gpus)
+                    job = job_for((GPU_MODELS if gpus else MODELS)[name], stage, given.ranks, gpus)
                     runs = [measure(agent, job, given.ranks) for _ in range(given.repeats)]
                     compare(figures, f"{name} model, ZeRO {stage}", runs, checks=name == "large")
             idle_agent(agent, figures)
