@@ -151,6 +151,7 @@ class Attempt:
             stacks=self._stacks,
             step_time=self._timing.steps.read(time.time()),
             compute_times=self._timing.compute_times(),
+            stop_left_to_script=self._save_requested and not self._signalled,
         )
 
     def discard(self) -> None:

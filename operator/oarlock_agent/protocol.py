@@ -199,6 +199,8 @@ class Report:
     stacks: list[RankStack] = field(default_factory=list)
     step_time: StepTime | None = None
     compute_times: list[ComputeTime] = field(default_factory=list)
+    stop_left_to_script: bool = False
+    """It was asked to save through the client, and got no signal."""
     version: int = VERSION
 
     def to_json(self) -> str:

@@ -172,7 +172,7 @@ def test_a_stop_through_the_client_is_no_completion(agent):
     agent.order(Action.SAVE)
 
     report = agent.ended()
-    assert (report.outcome, report.checkpoint.step) == (Outcome.STOPPED, 7)
+    assert (report.outcome, report.checkpoint.step, report.stop_left_to_script) == (Outcome.STOPPED, 7, True)
 
 
 def test_an_unchanged_script_below_a_shell_may_save_on_sigterm(agent):
@@ -182,6 +182,7 @@ def test_an_unchanged_script_below_a_shell_may_save_on_sigterm(agent):
 
     report = agent.ended()
     assert (report.outcome, report.failure, "saved" in agent.log) == (Outcome.STOPPED, None, True)
+    assert not report.stop_left_to_script
 
 
 def test_sigterm_saves_first_and_the_last_report_says_so(agent):

@@ -4,7 +4,7 @@ import pytest
 
 from oarlock.decisions.backoff import backoff_seconds
 from oarlock.decisions.observation import Ending
-from oarlock_agent.protocol import FATAL_REASONS, Outcome, RankStack, State, WorkerFailure
+from oarlock_agent.protocol import FATAL_REASONS, Outcome, Progress, RankStack, State, WorkerFailure
 from tests.unit.builders import TRAINER, job
 from tests.unit.simulation import World
 
@@ -198,6 +198,31 @@ def test_a_new_operator_hears_every_member_before_it_names_a_cause():
     world.operate(world.observe())
 
     assert [failure.reason for failure in next_attempt(world).recent_failures] == ["WorkerCrashed"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "mode"),
+    [
+        ({"stop_left_to_script": True}, {"state": State.IDLE}, "Kill"),
+        ({"stop_left_to_script": True}, {"state": State.IDLE, "attempt": 0}, "Kill"),
+        ({"stop_left_to_script": True}, {"stop_left_to_script": True}, "Save"),
+        ({"stop_left_to_script": True}, {"stop_left_to_script": True, "state": State.IDLE}, "Save"),
+        ({"stop_left_to_script": True}, {"state": State.RUNNING}, "Save"),
+        ({"stop_left_to_script": True, "progress": Progress(3)}, {"state": State.IDLE}, "Save"),
+        ({}, {"state": State.IDLE}, "Save"),
+    ],
+)
+def test_a_stop_during_start_up_does_not_wait_for_ranks_that_cannot_meet(first, second, mode):
+    world = World(job()).run(lambda status: status.attempt == 1)
+    world.edit(suspend=True)
+    world.operate(world.observe())
+    for index, news in enumerate((first, second)):
+        world.member(index).tell(**{"attempt": 1, "state": State.STOPPING} | news)
+        world.poll(world.member(index).view.name)
+
+    world.operate(world.observe())
+
+    assert world.status.group.stop.mode == mode
 
 
 def test_suspended_time_does_not_count_towards_the_deadline():

@@ -114,8 +114,16 @@ def go_on_stopping(draft: Draft) -> None:
         failures.conclude(draft, causes.root_cause([cause, *map(_silence, unexplained)]), unexplained)
     elif stop.mode != "Kill":
         dumped = stop.mode == "Dump" and all(_has_obeyed(draft, seat) for seat in waiting)
-        if dumped or draft.now >= stop.deadline or _save_is_futile(ranks):
+        if dumped or draft.now >= stop.deadline or _save_is_futile(ranks) or _will_never_meet(ranks):
             stop.mode = "Kill"
+
+
+def _will_never_meet(ranks: list[Seat]) -> bool:
+    """A stop during start-up ended some members, and the others wait to take a first step with them."""
+    if any(seat.finished or (seat.news and seat.news.progress) for seat in ranks):
+        return False
+    others = [seat for seat in ranks if not (seat.news and seat.news.stop_left_to_script)]
+    return 0 < len(others) < len(ranks) and all(seat.idle for seat in others)
 
 
 def _has_obeyed(draft: Draft, seat: Seat) -> bool:
