@@ -25,7 +25,7 @@ from tests.trainer import harness
 
 OURS, BARE, TRAINER = "Oarlock", "bare_loop", "hugging_face_trainer"
 # Hidden size, layers, sequence length, and steps between logged lines. The time to the first line is warm-up.
-MODELS = {"large": (512, 3, 128, 3), "tiny": (32, 2, 32, 25)}
+MODELS = {"large": (512, 6, 128, 3), "tiny": (32, 2, 32, 25)}
 GPU_MODELS = MODELS | {"large": (2048, 16, 2048, 10)}
 
 
@@ -102,8 +102,9 @@ def idle_agent(agent: Agent, figures: Figures) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, default=torch.cuda.device_count() or 2)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--stages", nargs="+", type=int, default=[2, 3])
     given, figures = parser.parse_args(), Figures()
     gpus = given.ranks if torch.cuda.device_count() else 0
     os.environ["OARLOCK_TEST_GPUS"] = str(gpus)
@@ -115,7 +116,7 @@ def main() -> int:
         )
         with contextlib.closing(agent):
             for name in given.models:
-                for stage in (2, 3):
+                for stage in given.stages:
                     job = job_for((GPU_MODELS if gpus else MODELS)[name], stage, given.ranks, gpus)
                     runs = [measure(agent, job, given.ranks) for _ in range(given.repeats)]
                     compare(figures, f"{name} model, ZeRO {stage}", runs, checks=name == "large")

@@ -19,7 +19,10 @@ _COMMUNICATION = re.compile(
     r"|ncclRemoteError|ncclSystemError|NCCL communicator was aborted|Watchdog caught collective"
     r"|RuntimeError: .*(Connection reset by peer|Broken pipe)"
 )
-_COLLECTIVE = re.compile(r"/torch/distributed/|/deepspeed/comm/|in _engine_run_backward|/torch/cuda/.* in synchronize")
+_COLLECTIVE = re.compile(
+    r"/torch/distributed/|/deepspeed/comm/|in _engine_run_backward|/torch/cuda/.* in synchronize"
+    r"|/oarlock_trainer/on_cpus.py.* in wait"
+)
 _LINES_KEPT = 20
 _ABORT_CHARS = 8192
 

@@ -1,7 +1,6 @@
-"""Where transformers and the C library need help with a model that ZeRO-3 splits as it is made."""
+"""Where transformers needs help with a model that ZeRO-3 splits as it is made."""
 
 import contextlib
-import ctypes
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,17 +8,6 @@ import deepspeed
 from transformers import modeling_utils
 
 from oarlock_trainer.errors import InvalidConfig, one_line
-
-_M_MMAP_THRESHOLD = -3
-
-
-def return_freed_memory() -> None:
-    """Give each large block of host memory a mapping of its own, which ends when the block is freed.
-
-    glibc cannot fit an aligned block into the hole that an equal one left, so each gathered layer would stay for good.
-    """
-    with contextlib.suppress(AttributeError):  # Another C library.
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 256 * 1024)
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from deepspeed.runtime.fp16.unfused_optimizer import FP16_UnfusedOptimizer
 from deepspeed.runtime.zero.partition_parameters import ZeroParamStatus
 
 from oarlock.api.base import Json
-from oarlock_trainer import devices, optimization, zero3
+from oarlock_trainer import devices, on_cpus, optimization
 from oarlock_trainer.data.batches import IGNORED, MicroBatch, Share, StepBatch
 from oarlock_trainer.engines import StepResult
 from oarlock_trainer.engines.stopwatch import ForwardStopwatch
@@ -39,10 +39,17 @@ class ZeroEngine:
         self._plain = self._stage == 0 and spec.precision == "fp32"
         if self._plain:
             config["gradient_clipping"] = 0.0
-        if self._stage == 3 and not devices.is_gpu(group.device):
-            zero3.return_freed_memory()
+        on_cpu = not devices.is_gpu(group.device)
+        if on_cpu:
+            on_cpus.gather_in_place()
+        if on_cpu and self._stage == 3:
+            on_cpus.return_freed_memory()
 
         self.deepspeed = self._start(settings, config, blueprint, with_weights)
+        if on_cpu:
+            on_cpus.keep_freed_memory()
+        if on_cpu and self._stage == 3:
+            on_cpus.return_gathered_layers(self.deepspeed)
         if isinstance(self.deepspeed.optimizer, FP16_UnfusedOptimizer):
             _undo_trial_step(self.deepspeed.optimizer)
         if spec.compile:
