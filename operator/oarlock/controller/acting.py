@@ -22,6 +22,7 @@ from oarlock.resources.pod import pod
 from oarlock.resources.service import service
 
 _CALLS_AT_ONCE = 24
+_MANY_PODS = 100
 _IDLE_POD_GRACE_SECONDS = 10
 _CLAIMS = "persistentvolumeclaims"
 _MAKING = (plan.CreateClaim, plan.CreatePod, plan.SyncPodGroup)
@@ -117,7 +118,10 @@ class Actor:
                 case plan.SendOrder(target, order):
                     stamp = f"{order.sequence} {int(time.time())}"
                     annotations = {ORDER_ANNOTATION: order.to_json(), ORDER_STAMP_ANNOTATION: stamp}
-                    patch = {"metadata": {"uid": target.uid, "annotations": annotations}}
+                    patch: Json = {"metadata": {"uid": target.uid, "annotations": annotations}}
+                    if self._job.spec.nodes >= _MANY_PODS:
+                        # This turns off the API server's tracking of who wrote each field, most of a patch's cost.
+                        patch["metadata"]["managedFields"] = [{}]
                     self._cache.pods.put(await self._call("PATCH", "pods", target.name, patch), notify=False)
                 case plan.DeletePod(target, force):
                     grace = 0 if force else _IDLE_POD_GRACE_SECONDS

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import urllib.request
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
@@ -65,7 +66,9 @@ class Kube:
     async def connect(cls) -> "Kube":
         redirects = aiohttp.TraceConfig()
         redirects.on_request_redirect.append(_refuse_redirect)
-        configuration = client.Configuration(trace_configs=[redirects])
+        # Trusting the environment costs each call two trips to a thread, to look for a proxy and a .netrc.
+        session = {"trust_env": "https" in urllib.request.getproxies()}
+        configuration = client.Configuration(trace_configs=[redirects], client_session_kwargs=session)
         configuration.connection_pool_maxsize = 0  # no limit, or slow pods behind pods/proxy could hold every call up
         await _log_in(configuration)
         return cls(client.ApiClient(configuration))

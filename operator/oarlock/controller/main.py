@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import resource
 import signal
@@ -88,6 +89,9 @@ def main() -> None:
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with contextlib.suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # With thousands of polls in flight, the default makes the collector walk all of them several times a second.
+    gc.freeze()
+    gc.set_threshold(20_000)
     try:
         asyncio.run(run(settings))
     except Exception:

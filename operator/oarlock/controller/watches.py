@@ -127,8 +127,16 @@ async def _login(**given: Any) -> kopf.ConnectionInfo | None:
     return info and dataclasses.replace(info, expiration=datetime.now(UTC) + _LOGIN_LIFETIME)
 
 
+class _NoDiffs(kopf.AnnotationsDiffBaseStorage):
+    """kopf would copy every event's object several times over, for a diff that only other kinds of handler get."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+
 def _kopf_settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
+    settings.persistence.diffbase_storage = _NoDiffs()
     settings.posting.enabled = False
     settings.scanning.disabled = True  # it would need to read CRDs and namespaces
     settings.persistence.finalizer = f"{GROUP}/never-set"  # kopf strips its finalizer from all that it watches
