@@ -149,6 +149,8 @@ class World:
             case plan.SendOrder(_, order):
                 machine.order = order
                 machine.show(order_sequence=order.sequence, ordered_at=self.now)
+            case plan.NudgeKubelet():
+                machine.show(nudged_at=self.now)
             case plan.DeletePod(_, force):
                 self.delete(machine, force)
             case plan.DeleteJob():

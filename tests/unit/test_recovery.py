@@ -225,6 +225,20 @@ def test_a_stop_during_start_up_does_not_wait_for_ranks_that_cannot_meet(first, 
     assert world.status.group.stop.mode == mode
 
 
+def test_a_kubelet_that_sits_on_an_order_is_nudged_ever_more_rarely():
+    world = World(job())
+    while not world.status.attempt:
+        world.tick()
+    late, prompt, nudges = world.member(0), world.member(1), set()
+    late.order = None
+    for _ in range(60):
+        world.tick()
+        nudges.add(late.view.nudged_at and late.view.nudged_at - late.view.ordered_at)
+
+    assert sorted(nudges) == [0, 5, 11, 23, 47]
+    assert not prompt.view.nudged_at
+
+
 def test_suspended_time_does_not_count_towards_the_deadline():
     world = training(activeDeadlineSeconds=100)
     world.edit(suspend=True)

@@ -6,7 +6,7 @@ import time
 from importlib import resources
 
 from oarlock.api.base import PLURAL, Json
-from oarlock.api.job import JOB_LABEL, ORDER_ANNOTATION, ORDER_STAMP_ANNOTATION, TrainingJob
+from oarlock.api.job import JOB_LABEL, NUDGE_ANNOTATION, ORDER_ANNOTATION, ORDER_STAMP_ANNOTATION, TrainingJob
 from oarlock.api.quantity import format_bytes
 from oarlock.controller import gangs
 from oarlock.controller.cache import Cache
@@ -14,6 +14,7 @@ from oarlock.controller.kube import ApiError, Kube, ignoring, path
 from oarlock.controller.memory import Memory
 from oarlock.controller.views import controlling_job
 from oarlock.decisions import plan
+from oarlock.decisions.observation import Pod
 from oarlock.resources.agent import agent_config_map
 from oarlock.resources.claim import claim
 from oarlock.resources.metadata import owner_reference
@@ -117,12 +118,9 @@ class Actor:
             match action:
                 case plan.SendOrder(target, order):
                     stamp = f"{order.sequence} {int(time.time())}"
-                    annotations = {ORDER_ANNOTATION: order.to_json(), ORDER_STAMP_ANNOTATION: stamp}
-                    patch: Json = {"metadata": {"uid": target.uid, "annotations": annotations}}
-                    if self._job.spec.nodes >= _MANY_PODS:
-                        # This turns off the API server's tracking of who wrote each field, most of a patch's cost.
-                        patch["metadata"]["managedFields"] = [{}]
-                    self._cache.pods.put(await self._call("PATCH", "pods", target.name, patch), notify=False)
+                    await self._annotate(target, {ORDER_ANNOTATION: order.to_json(), ORDER_STAMP_ANNOTATION: stamp})
+                case plan.NudgeKubelet(target):
+                    await self._annotate(target, {NUDGE_ANNOTATION: str(int(time.time()))})
                 case plan.DeletePod(target, force):
                     grace = 0 if force else _IDLE_POD_GRACE_SECONDS
                     options = {"preconditions": {"uid": target.uid}, "gracePeriodSeconds": grace}
@@ -138,6 +136,13 @@ class Actor:
                     metadata = self._job.metadata
                     unchanged = {"uid": metadata.uid, "resourceVersion": metadata.resource_version}
                     await self._call("DELETE", PLURAL, metadata.name, {"preconditions": unchanged})
+
+    async def _annotate(self, target: Pod, annotations: dict[str, str]) -> None:
+        metadata: Json = {"uid": target.uid, "annotations": annotations}
+        if self._job.spec.nodes >= _MANY_PODS:
+            # This turns off the API server's tracking of who wrote each field, which is much of a patch's cost.
+            metadata["managedFields"] = [{}]
+        self._cache.pods.put(await self._call("PATCH", "pods", target.name, {"metadata": metadata}), notify=False)
 
     async def _patch_claim(self, patch: Json) -> None:
         self._cache.claims.put(await self._call("PATCH", _CLAIMS, self._job.claim_name, patch))

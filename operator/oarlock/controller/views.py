@@ -5,7 +5,14 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from oarlock.api.base import KIND, Json
-from oarlock.api.job import AGENT_PORT_NAME, INCARNATION_LABEL, MAIN_CONTAINER, ORDER_STAMP_ANNOTATION, TrainingJob
+from oarlock.api.job import (
+    AGENT_PORT_NAME,
+    INCARNATION_LABEL,
+    MAIN_CONTAINER,
+    NUDGE_ANNOTATION,
+    ORDER_STAMP_ANNOTATION,
+    TrainingJob,
+)
 from oarlock.api.quantity import parse_bytes
 from oarlock.api.scheduling import GANG_LABEL, KUEUE_RETRIABLE_ANNOTATION
 from oarlock.api.status import parse_time
@@ -83,6 +90,7 @@ def pod_view(body: Json) -> Pod:
         node_unready=_marked_by_node_controller(conditions),
         order_sequence=_whole(sequence),
         ordered_at=_whole(ordered_at),
+        nudged_at=_whole(metadata.get("annotations", {}).get(NUDGE_ANNOTATION, "")),
         gang=metadata["labels"].get(GANG_LABEL),
         last_of_its_gang=metadata.get("annotations", {}).get(KUEUE_RETRIABLE_ANNOTATION) == "false",
         finalizers=tuple(metadata.get("finalizers", ())),

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from oarlock.decisions import deadlines, gangs, orders, volume
-from oarlock.decisions.draft import Draft
+from oarlock.decisions.draft import Draft, Seat
 from oarlock.decisions.observation import Pod
-from oarlock.decisions.plan import Action, CreatePod, DeleteJob, DeletePod, SendOrder, TakePodFromKueue
+from oarlock.decisions.plan import Action, CreatePod, DeleteJob, DeletePod, NudgeKubelet, SendOrder, TakePodFromKueue
 
 LINGER_SECONDS = 30
 """After the end, a pod that still runs, such as for a sidecar, is deleted. The others stay, with their logs."""
 _OVERDUE_SECONDS = 5
+_ORDER_SECONDS = 4
 
 
 def actions_for(draft: Draft) -> list[Action]:
@@ -20,15 +21,27 @@ def actions_for(draft: Draft) -> list[Action]:
     return [*claim_actions, *_orders(draft), *_deletions(draft), *gangs.actions(draft), *_creations(draft)]
 
 
-def _orders(draft: Draft) -> Iterator[SendOrder]:
+def _orders(draft: Draft) -> Iterator[SendOrder | NudgeKubelet]:
     sequence = orders.wanted_sequence(draft)
     for seat in draft.seats() if draft.status.has_ended else draft.ranks():
         pod = seat.pod
         if draft.group.stop is not None and seat.idle and seat.news is not None:
             continue  # it has stopped by itself, and a kubelet would keep the next order waiting behind this one
         # A kubelet no longer updates the volumes of a pod that it is ending.
-        if pod and pod.started_at and not pod.ending and pod.delete_at is None and pod.order_sequence < sequence:
+        if pod is None or not pod.started_at or pod.ending or pod.delete_at is not None:
+            continue
+        if pod.order_sequence < sequence:
             yield SendOrder(pod, orders.order_for(draft, seat))
+        elif _order_is_late(seat, pod):
+            yield NudgeKubelet(pod)
+
+
+def _order_is_late(seat: Seat, pod: Pod) -> bool:
+    """Each wait is twice the last."""
+    if not seat.answers or seat.report is None or seat.report.sequence >= pod.order_sequence:
+        return False
+    last = max(pod.ordered_at, pod.nudged_at)
+    return seat.now > last + max(_ORDER_SECONDS, last - pod.ordered_at)
 
 
 def _deletions(draft: Draft) -> Iterator[Action]:

@@ -46,6 +46,7 @@ class Pod:
     node_unready: bool = False
     order_sequence: int = 0
     ordered_at: float = 0
+    nudged_at: float = 0
     gang: str | None = None
     last_of_its_gang: bool = False
     """Kueue has been told to expect no replacements."""

@@ -37,6 +37,13 @@ class SendOrder:
 
 
 @dataclass(frozen=True)
+class NudgeKubelet:
+    """A kubelet can miss a change to a pod until the next one, or until its periodic sync a minute later."""
+
+    pod: Pod
+
+
+@dataclass(frozen=True)
 class DeletePod:
     pod: Pod
     force: bool = False
@@ -80,7 +87,7 @@ class TakePodFromKueue:
 
 KueueAction = DeleteWorkload | EndWorkload | TakePodFromKueue
 _ClaimAction = CreateClaim | ResizeClaim | SetClaimOwner
-Action = _ClaimAction | CreatePod | SendOrder | DeletePod | DeleteJob | SyncPodGroup | KueueAction
+Action = _ClaimAction | CreatePod | SendOrder | NudgeKubelet | DeletePod | DeleteJob | SyncPodGroup | KueueAction
 
 
 @dataclass(frozen=True)
