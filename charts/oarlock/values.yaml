@@ -91,7 +91,7 @@ logLevel: info
 
 # Of the operator's container.
 resources:
-  requests: {cpu: 100m, memory: 192Mi}
+  requests: {cpu: 100m, memory: 256Mi}
   limits: {memory: 512Mi}
 
 # Of the operator's pods. Give them more than any job has, so that none preempts them.
