@@ -97,7 +97,7 @@ def jobset_controller(sandbox: Cluster, checkout: Path) -> Iterator[None]:
     }
     (folder / "config.yaml").write_text(json.dumps(configuration))
     sandbox.kubectl("apply", "--server-side", crds)
-    sandbox.kubectl("wait", "--for=condition=Established", "crd/jobsets.jobset.x-k8s.io")
+    sandbox.wait_for_crds()
     command = (checkout / "bin/manager", f"--config={folder / 'config.yaml'}", "--zap-log-level=info")
     log = state.logs / "jobset.log"
     log.unlink(missing_ok=True)
@@ -147,6 +147,7 @@ def main() -> int:
             with bench.training(kind) as job:
                 goodput[kind] = bench.crash_regularly(job, given.crashes, given.interval)
                 bench.disturb_repeatedly(job, "delete", given.repeats if kind is Oarlock else 0)
+                print(f"{kind.__name__} is done, with a goodput of {goodput[kind]:.1f}%", flush=True)
         if given.jobset:
             with jobset_controller(sandbox, given.jobset), bench.training(JobSet) as job:
                 for fault in ("kill", "delete"):

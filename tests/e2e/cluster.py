@@ -215,6 +215,10 @@ class Cluster:
                 raise WaitTimeout(f"waited {timeout} s for {description}; last saw {last!r}\n\n{self.describe()}")
             time.sleep(0.25)
 
+    def wait_for_crds(self):
+        """kubectl's own wait fails on a CRD so new that it has no conditions."""
+        self.wait_for(lambda: self.kubectl("wait", "--for=condition=Established", "crd", "--all"), "the CRDs")
+
     def describe(self):
         """All that helps to understand a failure."""
         sections = {

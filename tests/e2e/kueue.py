@@ -28,7 +28,7 @@ def running(cluster, checkout):
             url = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
             cluster.request("POST", url, json=crd).raise_for_status()
             cleanup.callback(cluster.request, "DELETE", f"{url}/{crd['metadata']['name']}")
-        cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
+        cluster.wait_for_crds()
         log = cluster.state.logs / "kueue.log"
         manager = cleanup.enter_context(_start(cluster.state, checkout, log))
         cleanup.callback(manager.kill)

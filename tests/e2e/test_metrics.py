@@ -220,7 +220,7 @@ def test_the_monitoring_objects_apply(cluster):
         for name in ("podmonitors", "prometheusrules")
     ]
     cluster.kubectl("apply", "--server-side", *crds)
-    cluster.kubectl("wait", "--for=condition=Established", *crds)
+    cluster.wait_for_crds()
     rendered = monitoring.render(*monitoring.ALL_ON)
     objects = [rendered[kind] for kind in ("PodMonitor", "PrometheusRule", "ConfigMap")]
 
