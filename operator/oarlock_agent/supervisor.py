@@ -105,7 +105,7 @@ class Supervisor:
     def _save_and_leave(self, terminated_at: float) -> None:
         if not self._announced_termination:
             self._announced_termination = True
-            say("Kubernetes is ending this pod")
+            say("told to end, by a signal")
             if self._attempt is not None:
                 self._attempt.request_save()
         if self._attempt is not None and time.monotonic() > terminated_at + self._settings.grace_seconds:

@@ -125,6 +125,8 @@ def _from_job(kubectl: Kubectl, job: Json, options: Options) -> dict[str, list[L
     pods = _started_pods(kubectl, job, options)
     if attempt is None and pods:
         return _read(kubectl, pods, options.tail)
+    if attempt is None and not status.attempt:
+        raise UserError(f"{name} has no output yet ({status.message or 'it is new'}); --follow waits for it")
     if not 0 < (attempt := attempt or status.attempt) <= status.attempt:
         raise UserError(f"{name} has had {status.attempt} attempts{f': {status.message}' if status.message else ''}")
     logs = {pod: part for pod, lines in _read(kubectl, pods, None).items() if (part := of_attempt(lines, attempt))}

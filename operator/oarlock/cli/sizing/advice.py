@@ -78,7 +78,7 @@ def _stage_advice(parameters: Parameters, setup: Setup, stage: int | None, advis
 def _volume_advice(spec: TrainingJobSpec, needed: int, kept: int) -> str:
     volume = spec.checkpoint.volume if spec.checkpoint else None
     limit = volume and (volume.max_size or volume.size)
-    holds = f"{kept} kept checkpoints, one in flight and the model; the tokenised data comes on top"
+    holds = f"{kept} kept checkpoints, one in flight or the export, and any hub model; the tokenised data comes on top"
     if volume and limit and parse_bytes(limit) < needed:
         field = "maxSize" if volume.max_size else "size"
         return f"Raise checkpoint.volume.{field} from {limit} to {format_bytes(needed)}, for {holds}."
