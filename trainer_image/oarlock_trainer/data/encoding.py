@@ -13,7 +13,7 @@ from oarlock_trainer.data.rows import Chat, Pair, Row, Text, Tokens
 from oarlock_trainer.errors import InvalidData
 
 # Enough for the tokenizer to use every core, and little enough to keep memory flat.
-_CHARACTERS_AT_ONCE = 1 << 19
+_CHARACTERS_AT_ONCE = 1 << 17
 
 
 class Sample(NamedTuple):
