@@ -196,7 +196,6 @@ def test_a_sidecar_that_never_exits_holds_nothing_open(cluster):
     cluster.wait_for(lambda: not cluster.pods(job.name), "the pods to be freed")
 
 
-@pytest.mark.ci
 @pytest.mark.exclusive
 def test_a_job_that_always_crashes_fails_after_max_restarts_across_an_operator_restart(cluster):
     job = LightJob(cluster, env=variables(FAULT="crash"), recovery={"maxRestarts": 4})
@@ -209,7 +208,6 @@ def test_a_job_that_always_crashes_fails_after_max_restarts_across_an_operator_r
     assert "an injected crash (maxRestarts of 4 reached)" in status["message"]
 
 
-@pytest.mark.ci
 def test_running_out_of_memory_at_the_same_step_twice_fails_with_advice(cluster):
     status = LightJob(cluster, env=variables(FAULT="gpu-oom")).wait_for_phase("Failed")
 

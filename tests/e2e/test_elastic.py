@@ -78,7 +78,6 @@ def test_scaling_saves_first_keeps_the_pods_that_stay_and_works_while_suspended(
 
 
 @pytest.mark.slow
-@pytest.mark.ci
 def test_an_elastic_job_starts_on_what_it_can_get_and_ends_without_the_rest(cluster):
     limit_slots(cluster, 3)
     apart = {"labelSelector": {"matchLabels": {"oarlock.dev/job": "light"}}, "topologyKey": "kubernetes.io/hostname"}

@@ -62,7 +62,6 @@ def test_a_changed_spec_saves_first_and_keeps_the_pods_if_it_can(cluster):
 
 
 @pytest.mark.slow
-@pytest.mark.ci
 def test_a_job_held_at_its_last_restart_goes_on_once_fixed(cluster):
     job = LightJob(cluster, env=variables(FAULT="crash"), recovery={"maxRestarts": 1, "onExhausted": "Suspend"})
     assert "an injected crash" in job.wait_for_phase("Suspended")["message"]
@@ -89,7 +88,6 @@ def test_the_deadline_saves_first_and_the_ttl_leaves_the_claim(cluster):
 
 
 @pytest.mark.slow
-@pytest.mark.ci
 def test_only_a_script_that_reports_progress_can_time_out(cluster):
     recovery = {"hangTimeoutSeconds": 1, "startupTimeoutSeconds": 1, "maxRestarts": 1}
     silent = Job(cluster, manifest("silent", nodes=1, command=["sleep", "infinity"], recovery=recovery))

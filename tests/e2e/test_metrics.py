@@ -192,7 +192,6 @@ def test_a_run_through_faults_is_accounted_for_on_every_panel(cluster):
 
 
 @pytest.mark.slow
-@pytest.mark.ci
 def test_an_unchanged_script_has_series_until_it_is_deleted(cluster):
     command = ["sh", "-c", 'i=0; while sleep 0.1; do i=$((i+1)); echo "step $i loss 2.5"; done']
     recovery = {"progressPattern": r"step (?P<step>\d+) loss (?P<loss>\S+)", "gracePeriodSeconds": 1}

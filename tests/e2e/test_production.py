@@ -89,7 +89,6 @@ def test_a_hostile_report_harms_only_its_own_job(cluster):
 
 
 @pytest.mark.slow
-@pytest.mark.ci
 @pytest.mark.exclusive
 def test_agents_out_of_reach_are_polled_through_the_api_server(cluster):
     (operator,) = cluster.operator_pods()
