@@ -38,7 +38,7 @@ def _orders(draft: Draft) -> Iterator[SendOrder | NudgeKubelet]:
 
 def _order_is_late(seat: Seat, pod: Pod) -> bool:
     """Each wait is twice the last."""
-    if not seat.answers or seat.report is None or seat.report.sequence >= pod.order_sequence:
+    if not (seat.answers and seat.has_unobeyed_order):
         return False
     last = max(pod.ordered_at, pod.nudged_at)
     return seat.now > last + max(_ORDER_SECONDS, last - pod.ordered_at)

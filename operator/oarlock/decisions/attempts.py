@@ -82,11 +82,9 @@ def _silence(seat: Seat) -> Cause:
 
 def _is_deaf(draft: Draft, seat: Seat) -> bool:
     """Orders arrive through the kubelet, which can be stuck while the pod runs on."""
-    pod, report = seat.pod, seat.report
-    # An operator that has only just started has yet to hear that an old order was obeyed.
-    if pod is None or report is None or report.sequence >= pod.order_sequence:
+    if seat.pod is None or not seat.has_unobeyed_order:
         return False
-    return draft.now > pod.ordered_at + members.UNANSWERED_SECONDS
+    return draft.now > seat.pod.ordered_at + members.UNANSWERED_SECONDS
 
 
 def _save_is_futile(ranks: list[Seat]) -> bool:

@@ -43,6 +43,11 @@ class Seat:
         return alive and self.contact is not None and self.contact.report is not None and not self.contact.error
 
     @property
+    def has_unobeyed_order(self) -> bool:
+        """Not without a report: an operator that has only just started has yet to hear what was obeyed."""
+        return self.pod is not None and self.report is not None and self.report.sequence < self.pod.order_sequence
+
+    @property
     def silent_seconds(self) -> float:
         return self.now - self.contact.failing_since if self.contact and self.contact.error else 0
 
