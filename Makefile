@@ -30,7 +30,7 @@ test-slow: venv-trainer ## Run the long suites
 	$(BIN)/python -m pytest -m slow $(ARGS)
 
 bench: venv-trainer ## Measure recovery, throughput, checkpoints and scale beside their baselines (needs root)
-	@missed=0; for benchmark in recovery throughput scale; do $(BIN)/python -m benchmarks.$$benchmark || missed=1; done; \
+	@missed=0; for benchmark in recovery throughput scale cli_start; do $(BIN)/python -m benchmarks.$$benchmark || missed=1; done; \
 	  OMP_NUM_THREADS=1 $(BIN)/torchrun --standalone --nproc-per-node 2 benchmarks/checkpoint_stall.py && exit $$missed
 
 lint: venv-trainer ## Check style, types, layers, the chart and the generated files

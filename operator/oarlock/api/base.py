@@ -1,4 +1,4 @@
-"""What every API model shares: camelCase names, docstrings as descriptions, and CEL rules."""
+"""What every API model shares: camelCase names and CEL rules."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
@@ -43,7 +43,7 @@ def immutable(field: str, why: str) -> Rule:
 
 
 def _name_the_model(schema: Json, model: type) -> None:
-    """Lets the CRD generator find a schema's rules."""
+    """Lets the CRD generator find a schema's rules and descriptions."""
     schema["x-model"] = f"{model.__module__}.{model.__name__}"
 
 
@@ -52,7 +52,6 @@ class ApiModel(BaseModel):
         alias_generator=to_camel,
         validate_by_name=True,
         extra="forbid",
-        use_attribute_docstrings=True,
         protected_namespaces=(),
         json_schema_extra=_name_the_model,
     )

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from oarlock.api import descriptions
 from oarlock.api.base import GROUP, KIND, PLURAL, VERSION, ApiModel, Json
 from oarlock.api.job import TrainingJob
 
@@ -78,7 +79,11 @@ class _Converter:
         if "x-model" in node:
             model = self._models[node["x-model"]]
             stores = stores_defaults and model.stores_defaults
-            schema["properties"] = {name: self.convert(field, stores) for name, field in node["properties"].items()}
+            described = descriptions.of_fields(model)
+            schema["properties"] = {
+                name: self.convert(field | ({"description": described[name]} if name in described else {}), stores)
+                for name, field in node["properties"].items()
+            }
             if model.rules:
                 schema["x-kubernetes-validations"] = [rule.as_json() for rule in model.rules]
         return schema

@@ -1,5 +1,6 @@
 """The commands and their options. Each hands over to a module of its own, imported only then."""
 
+import atexit
 import gc
 import os
 import sys
@@ -244,6 +245,7 @@ def main() -> None:
     from typer._completion_classes import completion_init
 
     gc.set_threshold(50_000)  # Imports make many objects and little garbage.
+    atexit.register(gc.freeze)  # Spares the last collection.
     completion_init()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
