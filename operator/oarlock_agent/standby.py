@@ -140,6 +140,7 @@ def _attend(link: socket.socket, born_with: dict[str, str]) -> Request:
 
 def _serve(listener: socket.socket, wishes: dict[str, Any]) -> Request:
     born_with, started = dict(os.environ), time.monotonic()
+    gc.disable()  # imports leave little garbage, and looking for it takes a fifth of their time
     try:
         _preload(wishes)
         problem = _why_unsafe_to_fork()
@@ -150,6 +151,7 @@ def _serve(listener: socket.socket, wishes: dict[str, Any]) -> Request:
         os._exit(1)  # a plain exit would wait for threads
     print(f"[oarlock] the standby is warm after {time.monotonic() - started:.1f} s", file=sys.stderr, flush=True)
     gc.freeze()  # or else a collection in each fork would write to, and so copy, every page
+    gc.enable()
     on_child = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         link, _ = listener.accept()

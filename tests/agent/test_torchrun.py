@@ -19,12 +19,13 @@ dist.barrier()
 DESCRIBES_ITSELF = """
 import sys
 warm = "torch" in sys.modules
-import atexit, json, os, torch
+import atexit, gc, json, os, torch
 torch.manual_seed(0)
 numbers = torch.randn(300, 300)
 seen = {
     "sum": (numbers @ numbers).sum().item().hex(),
     "threads": torch.get_num_threads(),
+    "collects": gc.isenabled(),
     "argv": sys.argv,
     "name": __name__,
     "path": sys.path[0] == os.getcwd(),
