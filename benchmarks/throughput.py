@@ -125,11 +125,17 @@ def main() -> int:
 
 
 def compare(figures: Figures, title: str, runs: list[dict[str, tuple[float, float]]], checks: bool) -> None:
-    speed = {kind: figures.show(f"{title}: {kind}", [run[kind][0] for run in runs], "tokens/s") for kind in runs[0]}
+    for kind in runs[0]:
+        figures.show(f"{title}: {kind}", [run[kind][0] for run in runs], "tokens/s")
+    # Within each turn, since a machine's speed drifts from one to the next.
+    lead = {
+        kind: figures.show(f"{title}: {OURS} over {kind}", [run[OURS][0] / run[kind][0] for run in runs], "times")
+        for kind in (BARE, TRAINER)
+    }
     memory = {kind: figures.show(f"{title}: {kind}", [run[kind][1] for run in runs], "MiB") for kind in (OURS, BARE)}
     if checks:
-        figures.check("Times the bare loop's speed", speed[OURS] / speed[BARE], at_least=0.97)
-        figures.check("Times the Trainer's speed", speed[OURS] / speed[TRAINER], at_least=1)
+        figures.check("Times the bare loop's speed", lead[BARE], at_least=0.97)
+        figures.check("Times the Trainer's speed", lead[TRAINER], at_least=1)
         figures.check("Times the bare loop's memory", memory[OURS] / memory[BARE], at_most=1.1)
 
 
