@@ -112,6 +112,7 @@ def test_watch_exits_with_a_failure_or_a_deletion_and_resume_frees_a_job_with_no
     Job(cluster, manifest("paused", command=command, suspend=True))
     with oarlock("watch", "paused") as watch:
         watch.wait_for_text("Suspended")
+        assert "paused has no output yet" in oarlock("logs", "paused").ends_with(1).err
         cluster.delete("tj", "paused")
         assert "was deleted" in watch.ends_with(1).err
 
