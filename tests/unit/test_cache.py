@@ -33,6 +33,17 @@ def test_a_late_event_does_not_undo_a_newer_one(store):
     assert store.group(KEY) == {"pod": 10}
 
 
+def test_an_amendment_holds_until_its_version_comes_whole(store):
+    store.put(body(5))
+    store.amend(body(10), lambda _: "amended")
+    store.amend(body(11, uid="b"), lambda _: "another pod's")
+    store.put(body(7))
+    assert store.group(KEY) == {"pod": "amended"}
+    store.put(body(10))
+    store.amend(body(10), lambda _: "late")
+    assert store.group(KEY) == {"pod": 10}
+
+
 def test_a_deleted_object_does_not_come_back(store):
     store.remove(body(10))
     store.put(body(9))

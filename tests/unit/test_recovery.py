@@ -239,6 +239,19 @@ def test_a_kubelet_that_sits_on_an_order_is_nudged_ever_more_rarely():
     assert not prompt.view.nudged_at
 
 
+def test_no_kubelet_is_nudged_while_orders_still_go_out():
+    world = World(job())
+    while not world.status.attempt:
+        world.tick()
+    late, other = world.member(0), world.member(1)
+    late.order = None
+    for _ in range(10):
+        other.show(ordered_at=world.now)
+        world.tick()
+
+    assert not late.view.nudged_at
+
+
 def test_suspended_time_does_not_count_towards_the_deadline():
     world = training(activeDeadlineSeconds=100)
     world.edit(suspend=True)

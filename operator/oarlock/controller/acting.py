@@ -1,6 +1,7 @@
 """Turns a decision's actions into API calls. Each is safe to repeat, and names the UID of what it changes."""
 
 import asyncio
+import dataclasses
 import functools
 import time
 from importlib import resources
@@ -12,7 +13,7 @@ from oarlock.controller import gangs
 from oarlock.controller.cache import Cache
 from oarlock.controller.kube import ApiError, Kube, ignoring, path
 from oarlock.controller.memory import Memory
-from oarlock.controller.views import controlling_job
+from oarlock.controller.views import controlling_job, order_fields
 from oarlock.decisions import plan
 from oarlock.decisions.observation import Pod
 from oarlock.resources.agent import agent_config_map
@@ -142,7 +143,9 @@ class Actor:
         if self._job.spec.nodes >= _MANY_PODS:
             # This turns off the API server's tracking of who wrote each field, which is much of a patch's cost.
             metadata["managedFields"] = [{}]
-        self._cache.pods.put(await self._call("PATCH", "pods", target.name, {"metadata": metadata}), notify=False)
+        async with self._turns:
+            answer = await self._kube.patch_metadata(path("pods", self._job.metadata.namespace, target.name), metadata)
+        self._cache.pods.amend(answer, lambda view: dataclasses.replace(view, **order_fields(answer["metadata"])))
 
     async def _patch_claim(self, patch: Json) -> None:
         self._cache.claims.put(await self._call("PATCH", _CLAIMS, self._job.claim_name, patch))

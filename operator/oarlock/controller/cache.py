@@ -61,6 +61,16 @@ class Store(Generic[View]):
             self._changed(key)
         return True
 
+    def amend(self, part: Json, change: Callable[[View], View]) -> None:
+        """Take in what only the metadata of a newer version tells. The watch brings that version whole."""
+        metadata = part["metadata"]
+        version, known = (
+            int(metadata["resourceVersion"]),
+            self._groups.get(self._key_of(part), {}).get(metadata["name"]),
+        )
+        if known is not None and known.uid == metadata["uid"] and known.version < version:
+            known.version, known.stored_at, known.view = version - 1, time.monotonic(), change(known.view)
+
     def remove(self, body: Json) -> None:
         metadata, key = body["metadata"], self._key_of(body)
         # A watch also says "deleted" of an object that only lost its label, and may regain it: hence the expiry.

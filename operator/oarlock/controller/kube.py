@@ -77,7 +77,13 @@ class Kube:
         await self._api.close()
 
     async def open(
-        self, method: str, url: str, body: Json | None = None, seconds: float = _TIMEOUT_SECONDS, **query: object
+        self,
+        method: str,
+        url: str,
+        body: Json | None = None,
+        seconds: float = _TIMEOUT_SECONDS,
+        headers: dict[str, str] | None = None,
+        **query: object,
     ) -> aiohttp.ClientResponse:
         """The response with its body unread, whatever its status."""
         if method != "GET" and not url.startswith("/apis/coordination.k8s.io/") and not self.may_write():
@@ -87,7 +93,7 @@ class Kube:
             method,
             url,
             query_params=[(name, value) for name, value in query.items() if value],
-            header_params={"Accept": "application/json", "Content-Type": content_type},
+            header_params={"Accept": "application/json", "Content-Type": content_type, **(headers or {})},
             body=body,
             auth_settings=["BearerToken"],
         )
@@ -114,6 +120,14 @@ class Kube:
         if not response.ok:
             raise ApiError(response.status, content.get("message") or f"{method} {url}: {response.status}")
         return content
+
+    async def patch_metadata(self, url: str, metadata: Json) -> Json:
+        """Of a built-in kind, at the least cost to the API server. The answer has only the metadata."""
+        headers = {
+            "Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
+            "Content-Type": "application/strategic-merge-patch+json",
+        }
+        return await self.call("PATCH", url, {"metadata": metadata}, headers=headers, fieldValidation="Ignore")
 
     async def find(self, url: str) -> Json | None:
         try:

@@ -69,7 +69,6 @@ def pod_view(body: Json) -> Pod:
     ports = _main(spec["containers"]).get("ports", ())
     scheduled = conditions.get("PodScheduled", {})
     disruption = next((c for name in _DISRUPTIONS if (c := conditions.get(name, {})).get("status") == "True"), None)
-    sequence, _, ordered_at = metadata.get("annotations", {}).get(ORDER_STAMP_ANNOTATION, "").partition(" ")
     return Pod(
         name=metadata["name"],
         uid=metadata["uid"],
@@ -88,13 +87,19 @@ def pod_view(body: Json) -> Pod:
         delete_at=parse_time(metadata.get("deletionTimestamp")),
         disruption=f"{disruption.get('reason')}: {disruption.get('message', '')}" if disruption else None,
         node_unready=_marked_by_node_controller(conditions),
-        order_sequence=_whole(sequence),
-        ordered_at=_whole(ordered_at),
-        nudged_at=_whole(metadata.get("annotations", {}).get(NUDGE_ANNOTATION, "")),
         gang=metadata["labels"].get(GANG_LABEL),
         last_of_its_gang=metadata.get("annotations", {}).get(KUEUE_RETRIABLE_ANNOTATION) == "false",
         finalizers=tuple(metadata.get("finalizers", ())),
+        **order_fields(metadata),
     )
+
+
+def order_fields(metadata: Json) -> Json:
+    """Those of a pod's view that the operator itself writes."""
+    annotations = metadata.get("annotations", {})
+    sequence, _, ordered_at = annotations.get(ORDER_STAMP_ANNOTATION, "").partition(" ")
+    nudged_at = annotations.get(NUDGE_ANNOTATION, "")
+    return {"order_sequence": _whole(sequence), "ordered_at": _whole(ordered_at), "nudged_at": _whole(nudged_at)}
 
 
 def _whole(text: str) -> int:

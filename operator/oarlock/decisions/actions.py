@@ -23,7 +23,10 @@ def actions_for(draft: Draft) -> list[Action]:
 
 def _orders(draft: Draft) -> Iterator[SendOrder | NudgeKubelet]:
     sequence = orders.wanted_sequence(draft)
-    for seat in draft.seats() if draft.status.has_ended else draft.ranks():
+    seats = draft.seats() if draft.status.has_ended else draft.ranks()
+    # While a large job's orders go out, the API server and its watches lag for all.
+    settled = all(draft.now > seat.pod.ordered_at + _ORDER_SECONDS for seat in seats if seat.pod)
+    for seat in seats:
         pod = seat.pod
         if draft.group.stop is not None and seat.idle and seat.news is not None:
             continue  # it has stopped by itself, and a kubelet would keep the next order waiting behind this one
@@ -32,7 +35,7 @@ def _orders(draft: Draft) -> Iterator[SendOrder | NudgeKubelet]:
             continue
         if pod.order_sequence < sequence:
             yield SendOrder(pod, orders.order_for(draft, seat))
-        elif _order_is_late(seat, pod):
+        elif settled and _order_is_late(seat, pod):
             yield NudgeKubelet(pod)
 
 
