@@ -62,23 +62,32 @@ def run_baseline(kind: str, job: Json, config: Json, vocabulary: int) -> None:
     os._exit(0)
 
 
-def measure(agent: Agent, job: Json, ranks: int) -> dict[str, tuple[float, float]]:
-    """All three in turn, with the DeepSpeed config that the trainer resolved."""
+def run_trainer(agent: Agent, job: Json, volume: Path) -> None:
     attempt = agent.report().attempt + 1
-    volume = agent.folder / f"volume-{attempt}"
     volume.mkdir()
     command = ["env", f"OARLOCK_CHECKPOINT_DIR={volume}", "torchrun", "-m", "oarlock_trainer"]
     agent.run("", attempt, command, job_file=job)
     while (report := long_poll(agent))["attempt"] < attempt or report["state"] != "Idle":
         pass
     assert report["outcome"] == Outcome.FINISHED.value, agent.log
-    config = json.loads((volume / f"attempts/{attempt}/deepspeed.json").read_text())
-    vocabulary = json.loads((volume / "final/config.json").read_text())["vocab_size"]
-    results = {OURS: read(volume, job)}
-    for kind in (BARE, TRAINER):
-        harness.train(job, volume / kind, ranks, setup=functools.partial(run_baseline, kind, job, config, vocabulary))
-        results[kind] = read(volume / kind, job)
-    return results
+
+
+def measure(agent: Agent, job: Json, ranks: int, turns: int) -> list[dict[str, tuple[float, float]]]:
+    """Each turn starts with the next contender. The baselines get the config that the trainer resolved in the first."""
+    folder, runs, order = Path(tempfile.mkdtemp(dir=agent.folder)), [], [OURS, BARE, TRAINER]
+    for turn in range(turns):
+        for kind in order:
+            volume = folder / f"{kind}-{turn}"
+            os.sync()  # or the last one's checkpoint is still being written
+            if kind == OURS:
+                run_trainer(agent, job, volume)
+                config = json.loads(next(volume.glob("attempts/*/deepspeed.json")).read_text())
+                vocabulary = json.loads((volume / "final/config.json").read_text())["vocab_size"]
+            else:
+                harness.train(job, volume, ranks, setup=functools.partial(run_baseline, kind, job, config, vocabulary))
+        runs.append({kind: read(folder / f"{kind}-{turn}", job) for kind in (OURS, BARE, TRAINER)})
+        order.append(order.pop(0))
+    return runs
 
 
 def long_poll(agent: Agent) -> Json:
@@ -102,7 +111,7 @@ def idle_agent(agent: Agent, figures: Figures) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, default=torch.cuda.device_count() or 2)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=6)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--stages", nargs="+", type=int, default=[2, 3])
     given, figures = parser.parse_args(), Figures()
@@ -118,7 +127,7 @@ def main() -> int:
             for name in given.models:
                 for stage in given.stages:
                     job = job_for((GPU_MODELS if gpus else MODELS)[name], stage, given.ranks, gpus)
-                    runs = [measure(agent, job, given.ranks) for _ in range(given.repeats)]
+                    runs = measure(agent, job, given.ranks, given.repeats)
                     compare(figures, f"{name} model, ZeRO {stage}", runs, checks=name == "large")
             idle_agent(agent, figures)
     return figures.missed
