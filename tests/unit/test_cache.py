@@ -35,7 +35,7 @@ def test_a_late_event_does_not_undo_a_newer_one(store):
 
 def test_an_amendment_holds_until_its_version_comes_whole(store):
     store.put(body(5))
-    store.amend(body(10), lambda _: "amended")
+    relist(store, body(6), meanwhile=lambda: store.amend(body(10), lambda _: "amended"))
     store.amend(body(11, uid="b"), lambda _: "another pod's")
     store.put(body(7))
     assert store.group(KEY) == {"pod": "amended"}

@@ -239,17 +239,18 @@ def test_a_kubelet_that_sits_on_an_order_is_nudged_ever_more_rarely():
     assert not prompt.view.nudged_at
 
 
-def test_no_kubelet_is_nudged_while_orders_still_go_out():
+@pytest.mark.parametrize(("clock_error", "nudged"), [(0, False), (3600, True)])
+def test_no_kubelet_is_nudged_while_orders_still_go_out(clock_error, nudged):
     world = World(job())
     while not world.status.attempt:
         world.tick()
     late, other = world.member(0), world.member(1)
     late.order = None
     for _ in range(10):
-        other.show(ordered_at=world.now)
+        other.show(ordered_at=world.now + clock_error)
         world.tick()
 
-    assert not late.view.nudged_at
+    assert bool(late.view.nudged_at) == nudged
 
 
 def test_suspended_time_does_not_count_towards_the_deadline():

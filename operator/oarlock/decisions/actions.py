@@ -25,7 +25,7 @@ def _orders(draft: Draft) -> Iterator[SendOrder | NudgeKubelet]:
     sequence = orders.wanted_sequence(draft)
     seats = draft.seats() if draft.status.has_ended else draft.ranks()
     # While a large job's orders go out, the API server and its watches lag for all.
-    settled = all(draft.now > seat.pod.ordered_at + _ORDER_SECONDS for seat in seats if seat.pod)
+    settled = all(abs(draft.now - seat.pod.ordered_at) > _ORDER_SECONDS for seat in seats if seat.pod)
     for seat in seats:
         pod = seat.pod
         if draft.group.stop is not None and seat.idle and seat.news is not None:
