@@ -9,6 +9,7 @@ from collections.abc import Callable
 import aiohttp
 from pydantic import TypeAdapter, ValidationError
 
+from oarlock.api.base import Json
 from oarlock.controller.kube import Kube, path
 from oarlock.decisions.observation import Contact, Pod
 from oarlock_agent.protocol import MAX_REPORT_BYTES, REPORT_PATH, Report
@@ -68,14 +69,15 @@ class Poller:
 
     async def _fetch(self, failures: int) -> tuple[Report, bool]:
         known = self.contact.report
-        query = {"after": str(known.revision), "wait": str(_WAIT_SECONDS)} if known and not failures else {}
+        query: Json = {"after": str(known.revision), "wait": str(_WAIT_SECONDS)} if known and not failures else {}
         if not self.contact.through_proxy and failures < _FAILURES_BEFORE_PROXY:
             return await self._ask_directly(query), False
         if failures or time.monotonic() > self._retry_directly_at:
             self._retry_directly_at = time.monotonic() + _RETRY_DIRECTLY_SECONDS
             with contextlib.suppress(*_ERRORS):
                 return await self._ask_directly({}), False
-        report = await self._read(await self._kube.open("GET", self._proxy_url, None, 2 * _WAIT_SECONDS, **query))
+        response = await self._kube.open("GET", self._proxy_url, seconds=2 * _WAIT_SECONDS, **query)
+        report = await self._read(response)
         if not self.contact.through_proxy:
             with contextlib.suppress(*_ERRORS):  # the agent may have come up only just now
                 return await self._ask_directly({}), False

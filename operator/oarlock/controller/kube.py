@@ -48,7 +48,7 @@ async def _log_in(configuration: Any) -> None:
     if "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ:
         config.load_incluster_config(configuration)
     else:
-        await config.load_kube_config(client_configuration=configuration)
+        await config.load_kube_config(os.environ.get("KUBECONFIG"), client_configuration=configuration)
 
 
 async def _refuse_redirect(*_: object) -> None:
