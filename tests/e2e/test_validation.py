@@ -90,3 +90,21 @@ def test_what_makes_the_run_is_fixed_by_its_first_checkpoint(cluster):
             cluster.patch("tj", "fixed", {"spec": {"trainer": change}})
     with pytest.raises(ClusterError, match="one volume for life"):
         cluster.patch("tj", "fixed", {"spec": {"checkpoint": {"volume": {"storageClassName": "other"}}}})
+
+
+def test_an_ended_job_refuses_edits_that_would_do_nothing(cluster):
+    free_form = {"podTemplate": {"spec": {"nodeSelector": {"a": "b"}}}, "resources": {"limits": {"cpu": 0.5}}}
+    job = manifest("ended", **tiny(deepspeed={"zero_optimization": {"stage": 2}}), **free_form)
+    cluster.apply(job)
+    cluster.wait_for(lambda: cluster.status("ended").get("phase") == "Suspended", "the operator to see it")
+    ended = {"phase": "Complete", "completionTime": "2026-01-01T00:00:00Z"}
+    cluster.patch("tj", "ended", {"status": ended}, "--subresource=status")
+
+    cluster.apply(job)
+    cluster.patch("tj", "ended", {"spec": {"ttlSecondsAfterFinished": 10**9, "checkpoint": {"keepLast": 7}}})
+    nested = {"trainer": {"deepspeed": {"a": 1}}}, {"podTemplate": {"spec": {"nodeSelector": {"a": "c"}}}}
+    for change in ({"trainer": {"steps": 400}}, {"recovery": {"maxRestarts": 9}}, {"image": "other"}, *nested):
+        with pytest.raises(ClusterError, match="delete it and apply it again"):
+            cluster.patch("tj", "ended", {"spec": change})
+    with pytest.raises(ClusterError, match="delete it and apply it again"):
+        cluster.kubectl("scale", "tj/ended", "--replicas=1")

@@ -394,18 +394,22 @@ spec:
                       fieldPath: .maxSize
                     - rule: has(self.existingClaim) == has(oldSelf.existingClaim) && (!has(self.existingClaim) || self.existingClaim
                         == oldSelf.existingClaim)
-                      message: 'existingClaim cannot change: a job keeps one volume for life'
+                      message: 'existingClaim cannot change: a job keeps one volume for life, and a claim outlives its job
+                        until you delete it'
                       fieldPath: .existingClaim
                     - rule: has(self.subPath) == has(oldSelf.subPath) && (!has(self.subPath) || self.subPath == oldSelf.subPath)
-                      message: 'subPath cannot change: a job keeps one volume for life'
+                      message: 'subPath cannot change: a job keeps one volume for life, and a claim outlives its job until
+                        you delete it'
                       fieldPath: .subPath
                     - rule: has(self.storageClassName) == has(oldSelf.storageClassName) && (!has(self.storageClassName) ||
                         self.storageClassName == oldSelf.storageClassName)
-                      message: 'storageClassName cannot change: a job keeps one volume for life'
+                      message: 'storageClassName cannot change: a job keeps one volume for life, and a claim outlives its
+                        job until you delete it'
                       fieldPath: .storageClassName
                     - rule: has(self.accessMode) == has(oldSelf.accessMode) && (!has(self.accessMode) || self.accessMode ==
                         oldSelf.accessMode)
-                      message: 'accessMode cannot change: a job keeps one volume for life'
+                      message: 'accessMode cannot change: a job keeps one volume for life, and a claim outlives its job until
+                        you delete it'
                       fieldPath: .accessMode
                   everySteps:
                     type: integer
@@ -1352,6 +1356,26 @@ spec:
         - rule: size(self.metadata.name) <= 50 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
           message: 'metadata.name becomes a hostname: use at most 50 lower-case letters, digits and ''-'', starting with a
             letter'
+        - rule: '!has(oldSelf.status) || !has(oldSelf.status.completionTime) || (has(self.spec.nodes) == has(oldSelf.spec.nodes)
+            && (!has(self.spec.nodes) || self.spec.nodes == oldSelf.spec.nodes) && has(self.spec.minNodes) == has(oldSelf.spec.minNodes)
+            && (!has(self.spec.minNodes) || self.spec.minNodes == oldSelf.spec.minNodes) && has(self.spec.gpusPerNode) ==
+            has(oldSelf.spec.gpusPerNode) && (!has(self.spec.gpusPerNode) || self.spec.gpusPerNode == oldSelf.spec.gpusPerNode)
+            && has(self.spec.processesPerNode) == has(oldSelf.spec.processesPerNode) && (!has(self.spec.processesPerNode)
+            || self.spec.processesPerNode == oldSelf.spec.processesPerNode) && has(self.spec.image) == has(oldSelf.spec.image)
+            && (!has(self.spec.image) || self.spec.image == oldSelf.spec.image) && has(self.spec.command) == has(oldSelf.spec.command)
+            && (!has(self.spec.command) || self.spec.command == oldSelf.spec.command) && has(self.spec.args) == has(oldSelf.spec.args)
+            && (!has(self.spec.args) || self.spec.args == oldSelf.spec.args) && has(self.spec.env) == has(oldSelf.spec.env)
+            && (!has(self.spec.env) || self.spec.env == oldSelf.spec.env) && has(self.spec.resources) == has(oldSelf.spec.resources)
+            && (!has(self.spec.resources) || self.spec.resources == oldSelf.spec.resources) && has(self.spec.mounts) == has(oldSelf.spec.mounts)
+            && (!has(self.spec.mounts) || self.spec.mounts == oldSelf.spec.mounts) && has(self.spec.podTemplate) == has(oldSelf.spec.podTemplate)
+            && (!has(self.spec.podTemplate) || self.spec.podTemplate == oldSelf.spec.podTemplate) && has(self.spec.activeDeadlineSeconds)
+            == has(oldSelf.spec.activeDeadlineSeconds) && (!has(self.spec.activeDeadlineSeconds) || self.spec.activeDeadlineSeconds
+            == oldSelf.spec.activeDeadlineSeconds) && has(self.spec.scheduling) == has(oldSelf.spec.scheduling) && (!has(self.spec.scheduling)
+            || self.spec.scheduling == oldSelf.spec.scheduling) && has(self.spec.recovery) == has(oldSelf.spec.recovery) &&
+            (!has(self.spec.recovery) || self.spec.recovery == oldSelf.spec.recovery) && has(self.spec.trainer) == has(oldSelf.spec.trainer)
+            && (!has(self.spec.trainer) || self.spec.trainer == oldSelf.spec.trainer))'
+          message: 'a job that has ended cannot change: delete it and apply it again, and it goes on from its retained checkpoints'
+          fieldPath: .spec
         - rule: '!has(oldSelf.status) || !has(oldSelf.status.checkpoint) || !has(oldSelf.status.checkpoint.latestStep) ||
             !has(self.spec.trainer) || !has(oldSelf.spec.trainer) || (has(self.spec.trainer.task) == has(oldSelf.spec.trainer.task)
             && (!has(self.spec.trainer.task) || self.spec.trainer.task == oldSelf.spec.trainer.task))'

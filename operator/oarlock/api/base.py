@@ -33,13 +33,13 @@ class Rule:
         return {"rule": self.expression, "message": self.message, **blame}
 
 
+def unchanged(field: str) -> str:
+    """In CEL: an edit does not set, change or remove `field`."""
+    return f"has(self.{field}) == has(oldSelf.{field}) && (!has(self.{field}) || self.{field} == oldSelf.{field})"
+
+
 def immutable(field: str, why: str) -> Rule:
-    """Refuse to set, change or remove `field` of an object that exists."""
-    return Rule(
-        f"has(self.{field}) == has(oldSelf.{field}) && (!has(self.{field}) || self.{field} == oldSelf.{field})",
-        f"{field} cannot change: {why}",
-        f".{field}",
-    )
+    return Rule(unchanged(field), f"{field} cannot change: {why}", f".{field}")
 
 
 def _name_the_model(schema: Json, model: type) -> None:

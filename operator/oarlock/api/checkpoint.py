@@ -8,7 +8,7 @@ from oarlock.api.base import ApiModel, ObjectName, Quantity, Rule, immutable
 
 SubPath = Annotated[str, Field(min_length=1, max_length=512)]
 
-_ONE_VOLUME = "a job keeps one volume for life"
+_ONE_VOLUME = "a job keeps one volume for life, and a claim outlives its job until you delete it"
 _SUB_PATH_STAYS_INSIDE = Rule(
     "!has(self.subPath) || !(self.subPath.startsWith('/') || self.subPath.matches('(^|/)[.][.](/|$)'))",
     "subPath must be a relative path without '..'",

@@ -4,7 +4,7 @@ import json
 
 from pydantic import ConfigDict
 
-from oarlock.api.base import API_VERSION, GROUP, KIND, ApiModel, Rule
+from oarlock.api.base import API_VERSION, GROUP, KIND, ApiModel, Rule, unchanged
 from oarlock.api.spec import TrainingJobSpec
 from oarlock.api.status import Member, Time, TrainingJobStatus
 from oarlock.api.trainer import Data, Optimizer
@@ -27,9 +27,20 @@ RENDEZVOUS_PORTS = 15
 """Attempts take turns on the ports that follow the agent's."""
 
 
+def _fixed_once_ended() -> Rule:
+    """An ended job never runs again, so an edit would do nothing. Clean-up and tools may still change `free`."""
+    free = ("ttlSecondsAfterFinished", "checkpoint", "suspend")
+    fields = [field.alias for field in TrainingJobSpec.model_fields.values() if field.alias not in free]
+    return Rule(
+        "!has(oldSelf.status) || !has(oldSelf.status.completionTime) || "
+        f"({' && '.join(unchanged(f'spec.{field}') for field in fields)})",
+        "a job that has ended cannot change: delete it and apply it again, and it goes on from its retained checkpoints",
+        ".spec",
+    )
+
+
 def _fixed_once_saved(field: str) -> Rule:
-    new, old = f"self.spec.trainer.{field}", f"oldSelf.spec.trainer.{field}"
-    return _once_saved(field, f"has({new}) == has({old}) && (!has({new}) || {new} == {old})")
+    return _once_saved(field, unchanged(f"spec.trainer.{field}"))
 
 
 def _value_fixed_once_saved(section: str, model: type[ApiModel], name: str) -> Rule:
@@ -43,11 +54,11 @@ def _value_fixed_once_saved(section: str, model: type[ApiModel], name: str) -> R
     return _once_saved(f"{section}.{field.alias}", f"{value('self')} == {value('oldSelf')}")
 
 
-def _once_saved(field: str, unchanged: str) -> Rule:
+def _once_saved(field: str, holds: str) -> Rule:
     """The trainer would refuse its own checkpoints, and that would end the job."""
     return Rule(
         "!has(oldSelf.status) || !has(oldSelf.status.checkpoint) || !has(oldSelf.status.checkpoint.latestStep) || "
-        f"!has(self.spec.trainer) || !has(oldSelf.spec.trainer) || ({unchanged})",
+        f"!has(self.spec.trainer) || !has(oldSelf.spec.trainer) || ({holds})",
         f"{field} cannot change once there is a checkpoint; fork a new job with checkpoint.startFrom",
         f".spec.trainer.{field}",
     )
@@ -81,6 +92,7 @@ class TrainingJob(ApiModel):
             f"metadata.name becomes a hostname: use at most {MAX_NAME_CHARS} lower-case letters, digits and '-', "
             "starting with a letter",
         ),
+        _fixed_once_ended(),
         *map(_fixed_once_saved, ("task", "model", "lora", "seed", "globalBatchSize")),
         *(
             _value_fixed_once_saved("data", Data, name)
