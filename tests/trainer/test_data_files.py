@@ -125,6 +125,7 @@ def chat(*roles):
 
 BROKEN = {
     "cut.jsonl": (LINES + '\n{"prompt": "a", "comp\n' + LINES, "line 5: .* not valid JSON"),
+    "end.jsonl": (LINES + '{"prompt": "a', "line 4: .* not valid JSON: Unterminated string$"),
     "quotes.jsonl": (LINES + "{'prompt': 'a'}\n", "line 4: .* not valid JSON"),
     "open.json": (json.dumps(ROWS, indent=1)[:-1], "line 14: the file ends before its array"),
     "late.jsonl": (LINES * 2000 + "oops\n", "line 6001: .* not valid JSON"),

@@ -75,7 +75,7 @@ def run(job: TrainerInput, root: Path) -> None:
     total_steps = spec.steps or _steps_for_epochs(spec, materials)
     checkpoints = Checkpoints(job, root, group.by_leader(identify_run), total_steps)
     if checkpoints.finished:
-        log.info(f"The model in {root / 'final'} has had its {total_steps} steps. Raise steps to train it further.")
+        log.info(f"The model in {root / 'final'} has had its {total_steps} steps. A job with more trains it further.")
         client.report(total_steps, total_steps=total_steps)
     else:
         if materials and group.leads:

@@ -1,5 +1,6 @@
 """Boils the API server's objects down to what decisions need. Only these small views are kept."""
 
+import re
 from dataclasses import dataclass
 
 from pydantic import ValidationError
@@ -18,6 +19,7 @@ from oarlock.api.scheduling import GANG_LABEL, KUEUE_RETRIABLE_ANNOTATION
 from oarlock.api.status import parse_time
 from oarlock.decisions.observation import Claim, Ending, Pod
 
+_SCHEDULERS_ASIDES = re.compile(r" (no new claims to deallocate,|preemption: ).*|(?<=not found\.) not found$", re.S)
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 # The second is Kueue's.
 _DISRUPTIONS = ("DisruptionTarget", "TerminationTarget")
@@ -123,7 +125,7 @@ def _marked_by_node_controller(conditions: dict[str, Json]) -> bool:
 
 def _why_waiting(status: Json, scheduled: Json) -> str:
     if scheduled.get("status") == "False":
-        return str(scheduled.get("message", scheduled.get("reason", ""))).partition(" preemption: ")[0]
+        return _SCHEDULERS_ASIDES.sub("", scheduled.get("message", scheduled.get("reason", "")))
     for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
         waiting = container.get("state", {}).get("waiting")
         if waiting and waiting.get("reason") not in _ORDINARY_WAITS:

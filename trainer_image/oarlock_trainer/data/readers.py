@@ -103,7 +103,8 @@ class _JsonStream:
                     ) from None
                 if cut_off and self._read_more():
                     continue
-                raise InvalidData(f"{where}: the row that starts here is not valid JSON: {error.msg}") from None
+                why = error.msg.removesuffix(" at").removesuffix(" starting")  # a position would follow
+                raise InvalidData(f"{where}: the row that starts here is not valid JSON: {why}") from None
             except (RecursionError, ValueError) as error:
                 raise InvalidData(f"{where}: the row that starts here cannot be read: {one_line(error)}") from None
             self._advance(end)
