@@ -34,7 +34,8 @@ def _fixed_once_ended() -> Rule:
     return Rule(
         "!has(oldSelf.status) || !has(oldSelf.status.completionTime) || "
         f"({' && '.join(unchanged(f'spec.{field}') for field in fields)})",
-        "a job that has ended cannot change: delete it and apply it again, and it goes on from its retained checkpoints",
+        "a job that has ended cannot change: delete it and apply it again, "
+        "and it goes on from its retained checkpoints",
         ".spec",
     )
 
