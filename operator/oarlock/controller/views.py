@@ -125,7 +125,7 @@ def _marked_by_node_controller(conditions: dict[str, Json]) -> bool:
 
 def _why_waiting(status: Json, scheduled: Json) -> str:
     if scheduled.get("status") == "False":
-        return _SCHEDULERS_ASIDES.sub("", scheduled.get("message", scheduled.get("reason", "")))
+        return _SCHEDULERS_ASIDES.sub("", str(scheduled.get("message", scheduled.get("reason", ""))))
     for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
         waiting = container.get("state", {}).get("waiting")
         if waiting and waiting.get("reason") not in _ORDINARY_WAITS:
