@@ -37,7 +37,7 @@ class Store(Generic[View]):
         self._deleted_at: dict[str, float] = {}
 
     def get(self, key: Key, name: str) -> View | None:
-        entry = self._groups.get(key, {}).get(name)
+        entry = self._entry(key, name)
         return None if entry is None else entry.view
 
     def group(self, key: Key) -> dict[str, View]:
@@ -49,7 +49,7 @@ class Store(Generic[View]):
     def put(self, body: Json, *, notify: bool = True, listed_at: float = 0) -> bool:
         """Whether it was news."""
         metadata, key = body["metadata"], self._key_of(body)
-        version, known = int(metadata["resourceVersion"]), self._groups.get(key, {}).get(metadata["name"])
+        version, known = int(metadata["resourceVersion"]), self._entry(key, metadata["name"])
         if metadata["uid"] in self._deleted_at:
             return False
         # A list beats all that came before it, since versions go backwards when etcd is restored.
@@ -64,18 +64,16 @@ class Store(Generic[View]):
     def amend(self, part: Json, change: Callable[[View], View]) -> None:
         """Take in what only the metadata of a newer version tells. The watch brings that version whole."""
         metadata = part["metadata"]
-        version, known = (
-            int(metadata["resourceVersion"]),
-            self._groups.get(self._key_of(part), {}).get(metadata["name"]),
-        )
+        version, known = int(metadata["resourceVersion"]), self._entry(self._key_of(part), metadata["name"])
         if known is not None and known.uid == metadata["uid"] and known.version < version:
+            # One below, so that `put` refuses the older versions and still takes this one.
             known.version, known.stored_at, known.view = version - 1, time.monotonic(), change(known.view)
 
     def remove(self, body: Json) -> None:
         metadata, key = body["metadata"], self._key_of(body)
         # A watch also says "deleted" of an object that only lost its label, and may regain it: hence the expiry.
         self._deleted_at[metadata["uid"]] = time.monotonic()
-        known = self._groups.get(key, {}).get(metadata["name"])
+        known = self._entry(key, metadata["name"])
         if known is not None and known.uid == metadata["uid"]:
             self._drop(key, metadata["name"])
 
@@ -96,6 +94,9 @@ class Store(Generic[View]):
                     self._drop(key, name)
         self._deleted_at = {uid: at for uid, at in self._deleted_at.items() if at > started - _TOMBSTONE_SECONDS}
         return news
+
+    def _entry(self, key: Key, name: str) -> _Entry[View] | None:
+        return self._groups.get(key, {}).get(name)
 
     def _drop(self, key: Key, name: str) -> None:
         del self._groups[key][name]
