@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import os
 import shutil
 import signal
 import subprocess
@@ -12,7 +13,7 @@ import time
 from pathlib import Path
 
 from oarlock_agent import diagnosis, launch, news, processes, rundir, warm_start
-from oarlock_agent.output import Tail, pump
+from oarlock_agent.output import LOG_PIPE_VARIABLE, Tail, identity, pump
 from oarlock_agent.progress_pattern import Matcher
 from oarlock_agent.protocol import Order, Outcome, RankStack, Report, State, WorkerFailure
 from oarlock_agent.python_hooks import DUMP_SIGNAL
@@ -48,6 +49,7 @@ class Attempt:
         self._killed_at: float | None = None
         self._launcher: subprocess.Popen[bytes] | None = None
         self._matcher: Matcher | None = None
+        self._output: int | None = None
         self._copier: threading.Thread | None = None
         root = settings.checkpoint_dir
         self._volume = root and VolumeKeeper(root, settings.pod_name, self.number, self._log, self._folder)
@@ -63,20 +65,21 @@ class Attempt:
         env = launch.prepare_attempt(order, self._folder, site)
         command = [launch.expand(word, env) for word in order.command]
         say(f"attempt {self.number} starts")
-        self._launcher = subprocess.Popen(
-            warm_start.through_standby(command, env),
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-        assert self._launcher.stdout is not None
+        self._output, writer = os.pipe()
+        with open(writer, "wb") as log:
+            self._launcher = subprocess.Popen(
+                warm_start.through_standby(command, env),
+                env={**env, LOG_PIPE_VARIABLE: identity(writer)},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
         listeners = [self._log.add]
         if order.progress_pattern:
             self._matcher = Matcher(order.progress_pattern, env)
             listeners.append(self._matcher.feed)
-        self._copier = threading.Thread(target=pump, args=(self._launcher.stdout.fileno(), 1, listeners), daemon=True)
+        self._copier = threading.Thread(target=pump, args=(self._output, 1, listeners), daemon=True)
         self._copier.start()
 
     def request_save(self) -> None:
@@ -260,8 +263,9 @@ class Attempt:
 
     def _close(self) -> None:
         if self._drain_output(2):
-            if self._launcher is not None and self._launcher.stdout is not None:
-                self._launcher.stdout.close()
+            if self._output is not None:
+                os.close(self._output)
+                self._output = None
             if self._matcher is not None:
                 self._matcher.close()
         self._read_files()

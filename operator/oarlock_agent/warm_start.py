@@ -92,7 +92,9 @@ class WarmProcess:
             return -signal.SIGKILL
 
 
-def fork(python: str, arguments: Sequence[str], env: dict[str, str], stderr: int = 2) -> WarmProcess | None:
+def fork(
+    python: str, arguments: Sequence[str], env: dict[str, str], stdout: int = 1, stderr: int = 2
+) -> WarmProcess | None:
     if SOCKET_VARIABLE not in env:
         return None
     request = {"python": python, "arguments": list(arguments), "env": env, "cwd": os.getcwd()}
@@ -104,7 +106,7 @@ def fork(python: str, arguments: Sequence[str], env: dict[str, str], stderr: int
         answers = link.makefile("rb")
         next(answers)  # only now does a process exist that the agent would find, and kill, at the attempt's end
         link.settimeout(None)
-        link.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [0, 1, stderr]))])
+        link.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [0, stdout, stderr]))])
         link.sendall(json.dumps(request).encode() + b"\n")
         answer = json.loads(next(answers))
     except (OSError, StopIteration):

@@ -16,6 +16,15 @@ if dist.get_rank() == 1:
     os._exit(42)
 dist.barrier()
 """
+CHATTERS = """
+import os, sys, time
+rank = os.environ["RANK"]
+open(f"ready-{rank}", "w").close()
+while not (os.path.exists("ready-0") and os.path.exists("ready-1")):
+    time.sleep(0.001)
+for step in range(1, 301):
+    print("step", step, "of rank", rank, file=sys.stdout if step % 2 else sys.stderr)
+"""
 DESCRIBES_ITSELF = """
 import sys
 warm = "torch" in sys.modules
@@ -47,6 +56,26 @@ def test_the_first_failing_rank_is_named_with_its_own_exit_code(start, preload):
     assert (failure.rank, failure.exit_code, failure.secondary) == (1, 42, False)
 
 
+@pytest.mark.parametrize("preload", [None, ["torch"]], ids=["cold", "warm"])
+def test_the_lines_of_a_pods_ranks_stay_whole_and_name_their_rank(start, preload):
+    agent = start(preload=preload, workers=2)
+    report = agent.run(CHATTERS, command=TORCHRUN, progress_pattern=r"^step (?P<step>\d+) of rank 1").ended()
+
+    for rank, label in enumerate(["", "[rank1]: "]):
+        lines = [line for line in agent.log.splitlines() if line.endswith(f"of rank {rank}")]
+        assert sorted(lines) == sorted(f"{label}step {step} of rank {rank}" for step in range(1, 301))
+    assert report.progress.step > 0
+
+
+def test_output_that_the_command_redirects_is_left_as_it_is(start):
+    agent = start(preload=["torch"], workers=2)
+    script = "import os; os.write(1, b'data\\n'); os.write(2, b'a warning\\n')"
+    agent.run(script, command=["sh", "-c", "torchrun train.py > result"]).ended()
+
+    assert (agent.folder / "app/result").read_text() == "data\ndata\n"
+    assert "[rank1]: a warning" in agent.log
+
+
 def test_a_warm_start_is_like_a_cold_one(start):
     (cold, expected), (warm, seen) = (describe(start(preload=preload, workers=2)) for preload in (None, ["torch"]))
     assert (cold, warm, seen) == (False, True, expected)
@@ -64,7 +93,7 @@ def test_the_standby_outlives_attempts_and_passes_signals_on(start):
         assert agent.ended(attempt).outcome is Outcome.STOPPED
         assert len(agent.descendants()) == 1
 
-    draws = {line for line in agent.log.splitlines() if line.startswith("drew ")}
+    draws = {line.partition("drew ")[2] for line in agent.log.splitlines() if "drew " in line}
     assert len(draws) == 4 and "cold" not in agent.log
     assert describe(agent, 3, ["torchrun", "-m", "train"])[0]
 
