@@ -91,6 +91,7 @@ def test_ctrl_c_saves_and_running_again_resumes_on_any_number_of_nodes(job):
         run.process.send_signal(signal.SIGINT)
         assert f"go on from step {HOLD_AT}" in run.ends_with(130).err
     assert all_end(started)
+    assert "waiting for 2 of 2 nodes" in run.out and "pod" not in run.out
     job.release()
     (job.volume / "attempts/1").mkdir(parents=True, exist_ok=True)  # as an attempt that prints something leaves it
     statuses = [json.loads(line) for line in job.start("--nodes=3", "-ojson").ends_with(0).out.splitlines()]

@@ -89,6 +89,8 @@ class Platform:
     trainer_image: str
     pod_defaults: Json = field(default_factory=dict)
     gang_scheduler: GangScheduler = GangScheduler.NONE
+    word_for_pods: str = "pods"
+    """In the messages of a start and a stop, which `oarlock run` shows too."""
 
 
 @dataclass(frozen=True)

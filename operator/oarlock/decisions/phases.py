@@ -38,7 +38,7 @@ def _phase_and_message(draft: Draft) -> tuple[Phase, str | None]:
         return Phase.RESTARTING if restarts else Phase.RUNNING, f"{doing}: {cause.message}"
     if assembly.is_suspended(draft):
         if draft.own_pods():
-            return status.phase, "releasing the pods"
+            return status.phase, f"releasing the {draft.seen.platform.word_for_pods}"
         if draft.spec.suspend:
             return Phase.SUSPENDED, None
         last = status.recent_failures[-1]
@@ -83,7 +83,7 @@ def _why_pods_wait(draft: Draft, seats: list[Seat]) -> str | None:
         why = f"claim {name} is not bound: {seen.warnings[name]} ({why})"
     elif seen.claim is not None and seen.claim.one_node_only and draft.spec.nodes > 1:
         why += f" (claim {name} is ReadWriteOnce, so its pods must share one node)"
-    return f"waiting for {len(waiting)} of {draft.spec.nodes} pods: {why}"
+    return f"waiting for {len(waiting)} of {draft.spec.nodes} {seen.platform.word_for_pods}: {why}"
 
 
 def _why_one_waits(draft: Draft, seat: Seat) -> str | None:

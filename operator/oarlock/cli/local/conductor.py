@@ -21,7 +21,7 @@ from oarlock.decisions.observation import Observation, Platform, Pod
 from oarlock.resources.pod import pod as pod_manifest
 from oarlock_agent import processes
 
-_PLATFORM = Platform(trainer_image="this-machine")
+_PLATFORM = Platform(trainer_image="this-machine", word_for_pods="nodes")
 _IDLE_POD_GRACE_SECONDS = 10
 _KILL_SECONDS = 10
 
