@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import os
 import shutil
 import signal
 import subprocess
-import threading
 import time
 from pathlib import Path
 
 from oarlock_agent import diagnosis, launch, news, processes, rundir, warm_start
-from oarlock_agent.output import LOG_PIPE_VARIABLE, Tail, identity, pump
+from oarlock_agent.attempt_log import AttemptLog
+from oarlock_agent.output import Tail
 from oarlock_agent.progress_pattern import Matcher
 from oarlock_agent.protocol import Order, Outcome, RankStack, Report, State, WorkerFailure
 from oarlock_agent.python_hooks import DUMP_SIGNAL
@@ -49,8 +48,7 @@ class Attempt:
         self._killed_at: float | None = None
         self._launcher: subprocess.Popen[bytes] | None = None
         self._matcher: Matcher | None = None
-        self._output: int | None = None
-        self._copier: threading.Thread | None = None
+        self._output = AttemptLog()
         root = settings.checkpoint_dir
         self._volume = root and VolumeKeeper(root, settings.pod_name, self.number, self._log, self._folder)
         try:
@@ -65,22 +63,19 @@ class Attempt:
         env = launch.prepare_attempt(order, self._folder, site)
         command = [launch.expand(word, env) for word in order.command]
         say(f"attempt {self.number} starts")
-        self._output, writer = os.pipe()
-        with open(writer, "wb") as log:
+        self._output.listeners.append(self._log.add)
+        if order.progress_pattern:
+            self._matcher = Matcher(order.progress_pattern, env)
+            self._output.listeners.append(self._matcher.feed)
+        with open(self._output.open(self._folder, env), "wb") as log:
             self._launcher = subprocess.Popen(
                 warm_start.through_standby(command, env),
-                env={**env, LOG_PIPE_VARIABLE: identity(writer)},
+                env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
             )
-        listeners = [self._log.add]
-        if order.progress_pattern:
-            self._matcher = Matcher(order.progress_pattern, env)
-            listeners.append(self._matcher.feed)
-        self._copier = threading.Thread(target=pump, args=(self._output, 1, listeners), daemon=True)
-        self._copier.start()
 
     def request_save(self) -> None:
         """A script that uses the client stops at a step boundary. Any other gets SIGTERM, and may save on that."""
@@ -126,9 +121,10 @@ class Attempt:
         for pid, code in processes.reap().items():
             if self._launcher is not None and pid == self._launcher.pid:
                 self._exit_code = self._launcher.returncode = code
-                self._drain_output(0.2)
+                self._output.drain(0.2)
         if self.state is State.IDLE:
             return
+        self._output.take_up_pipes()
         self._read_files()
         if self._killed_at is None:
             self._judge()
@@ -250,24 +246,16 @@ class Attempt:
 
     def _let_matcher_finish(self, matcher: Matcher) -> None:
         """The script's last line is often its last step."""
-        if self._drain_output(0.2):
+        if self._output.drain(0.2):
             self._matcher = None
             matcher.close()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 matcher.process.wait(1)
 
-    def _drain_output(self, wait_seconds: float) -> bool:
-        if self._copier is not None:
-            self._copier.join(wait_seconds)
-        return self._copier is None or not self._copier.is_alive()
-
     def _close(self) -> None:
-        if self._drain_output(2):
-            if self._output is not None:
-                os.close(self._output)
-                self._output = None
-            if self._matcher is not None:
-                self._matcher.close()
+        if self._output.drain(2) and self._matcher is not None:
+            self._matcher.close()
+        self._output.close()
         self._read_files()
         assert self._outcome is not None
         failure = self._failure[0] if self._failure else None

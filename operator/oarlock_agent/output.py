@@ -1,22 +1,17 @@
-"""Passing a process's output on, as it comes or as labelled lines, while keeping its end."""
+"""Reading a process's output, passing it on unchanged, and keeping its end."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import re
 import select
 import threading
+import time
 from typing import Callable, Iterable, Iterator
 
-LOG_PIPE_VARIABLE = "OARLOCK_LOG_PIPE"
-RANK_LABEL = re.compile(r"\[rank[0-9]+\]: ")
-UNFINISHED_LINE_SECONDS = 1.0
+LINE_ENDS = (b"\n", b"\r")
 
 _CHUNK_BYTES = 65536
-_LINE_ENDS = (b"\n", b"\r")
-# PyTorch labels its own tracebacks and warnings, and log collectors parse a line of JSON.
-_LEFT_ALONE = (b"[rank", b'{"', *_LINE_ENDS)
 
 
 class Tail:
@@ -39,49 +34,43 @@ class Tail:
             return self._bytes.decode(errors="replace")
 
 
-def identity(stream: int) -> str:
-    """The same for both ends of a pipe, in any process."""
-    found = os.fstat(stream)
-    return f"{found.st_dev}:{found.st_ino}"
+def chunks(source: int) -> Iterator[bytes]:
+    """Until the last writer has closed `source`."""
+    return iter(lambda: os.read(source, _CHUNK_BYTES), b"")
 
 
-def pump(source: int, destination: int, listeners: Iterable[Callable[[bytes], None]]) -> None:
-    """Copy until the last writer has closed `source`."""
-    for chunk in _chunks(source, listeners):
-        _write(destination, chunk)
-
-
-def pump_lines(source: int, destination: int, listeners: Iterable[Callable[[bytes], None]], rank: int) -> None:
-    """For ranks that share a destination. A line is one write, so that another rank's cannot land inside it."""
-    label, starts_a_line = b"[rank%d]: " % rank if rank else b"", True
-    for piece in _lines(source, listeners):
-        _write(destination, label + piece if starts_a_line and not piece.startswith(_LEFT_ALONE) else piece)
-        starts_a_line = piece.endswith(_LINE_ENDS)
-
-
-def _chunks(source: int, listeners: Iterable[Callable[[bytes], None]]) -> Iterator[bytes]:
-    for chunk in iter(lambda: os.read(source, _CHUNK_BYTES), b""):
-        for listener in listeners:
-            listener(chunk)
-        yield chunk
-
-
-def _lines(source: int, listeners: Iterable[Callable[[bytes], None]]) -> Iterator[bytes]:
-    """An unfinished line comes too, once it is long or its writer pauses."""
-    rest = b""
-    for chunk in _chunks(source, listeners):
-        lines = (rest + chunk).splitlines(keepends=True)
-        rest = b"" if lines[-1].endswith(_LINE_ENDS) else lines.pop()
-        yield from lines
-        if rest and (len(rest) >= _CHUNK_BYTES or not select.select([source], [], [], UNFINISHED_LINE_SECONDS)[0]):
+def whole_lines(source: int, patience_seconds: float = 1.0) -> Iterator[bytes]:
+    """Chunks that end with a line, unless one grows long or stays unfinished. A plain `print` is several writes."""
+    rest, due = b"", 0.0
+    for chunk in chunks(source):
+        end = max(map(chunk.rfind, LINE_ENDS)) + 1
+        if end:
+            yield rest + chunk[:end]
+            rest = b""
+        if not rest:
+            due = time.monotonic() + patience_seconds
+        rest += chunk[end:]
+        if rest and (len(rest) >= _CHUNK_BYTES or not _has_more_by(source, due)):
             yield rest
             rest = b""
     if rest:
         yield rest
 
 
-def _write(destination: int, content: bytes) -> None:
+def _has_more_by(source: int, moment: float) -> bool:
+    seconds = moment - time.monotonic()
+    return seconds > 0 and bool(select.select([source], [], [], seconds)[0])
+
+
+def write(destination: int, content: bytes) -> None:
     # The writer must not die of a broken pipe because nobody collects its log.
     with contextlib.suppress(OSError):
         while content:
             content = content[os.write(destination, content) :]
+
+
+def pump(source: int, destination: int, listeners: Iterable[Callable[[bytes], None]]) -> None:
+    for chunk in chunks(source):
+        for listener in listeners:
+            listener(chunk)
+        write(destination, chunk)

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Iterator
 
 from oarlock_agent import client
-from oarlock_agent.output import RANK_LABEL
+from oarlock_agent.attempt_log import RANK_LABEL
 
 _MAX_LINE_BYTES = 4096
 _CPU_SECONDS_PER_LINE = 0.25
@@ -70,8 +70,9 @@ def _time_is_up(*_: object) -> None:
 def _search(pattern: re.Pattern[str], line: str) -> re.Match[str] | None:
     signal.setitimer(signal.ITIMER_VIRTUAL, _CPU_SECONDS_PER_LINE)
     try:
-        match, label = pattern.search(line), RANK_LABEL.match(line)
-        return pattern.search(line[label.end() :]) if label and not match else match
+        label = RANK_LABEL.match(line)
+        # First without the label, or its number could be taken for the step.
+        return (label and pattern.search(line[label.end() :])) or pattern.search(line)
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import threading
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator
 
 RUN_DIR_VARIABLE = "OARLOCK_RUN_DIR"
 
@@ -28,6 +29,16 @@ LAUNCHER = "launcher"
 TAIL_CHARS = 32 * 1024
 """Of a worker's stderr."""
 MAX_FILE_BYTES = 8 * TAIL_CHARS  # JSON takes up to six bytes for one
+
+
+@contextlib.contextmanager
+def socket_address(path: Path) -> Iterator[str]:
+    """A socket's path may have only 108 bytes."""
+    folder = os.open(path.parent, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{folder}/{path.name}"
+    finally:
+        os.close(folder)
 
 
 def write(folder: Path, kind: str, rank: int, content: dict[str, Any]) -> None:

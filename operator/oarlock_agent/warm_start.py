@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 from typing import Iterator, Sequence
 
+from oarlock_agent.rundir import socket_address
 from oarlock_agent.settings import say
 
 WISHES_VARIABLE = "OARLOCK_STANDBY"
@@ -25,16 +26,6 @@ _PACKAGE = Path(__file__).absolute().parent
 # A standby that is still importing is ahead of any cold start, so it is waited for.
 _WARMING_SECONDS = 300
 _KNOCKING_SECONDS = 15
-
-
-@contextlib.contextmanager
-def _short(path: Path) -> Iterator[str]:
-    """A socket's path may have only 108 bytes."""
-    folder = os.open(path.parent, os.O_PATH)
-    try:
-        yield f"/proc/self/fd/{folder}/{path.name}"
-    finally:
-        os.close(folder)
 
 
 def _python_of(script: str | None) -> str | None:
@@ -56,7 +47,7 @@ def start_standby(env: dict[str, str]) -> int | None:
         return None
     path = Path(env[SOCKET_VARIABLE])
     try:
-        with socket.socket(socket.AF_UNIX) as listener, _short(path) as address:
+        with socket.socket(socket.AF_UNIX) as listener, socket_address(path) as address:
             path.unlink(missing_ok=True)
             listener.bind(address)
             path.chmod(0o600)
@@ -92,21 +83,19 @@ class WarmProcess:
             return -signal.SIGKILL
 
 
-def fork(
-    python: str, arguments: Sequence[str], env: dict[str, str], stdout: int = 1, stderr: int = 2
-) -> WarmProcess | None:
+def fork(python: str, arguments: Sequence[str], env: dict[str, str], stderr: int = 2) -> WarmProcess | None:
     if SOCKET_VARIABLE not in env:
         return None
     request = {"python": python, "arguments": list(arguments), "env": env, "cwd": os.getcwd()}
     link = socket.socket(socket.AF_UNIX)
     try:
-        with _short(Path(env[SOCKET_VARIABLE])) as address:
+        with socket_address(Path(env[SOCKET_VARIABLE])) as address:
             link.connect(address)
         link.settimeout(_WARMING_SECONDS)
         answers = link.makefile("rb")
         next(answers)  # only now does a process exist that the agent would find, and kill, at the attempt's end
         link.settimeout(None)
-        link.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [0, stdout, stderr]))])
+        link.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [0, 1, stderr]))])
         link.sendall(json.dumps(request).encode() + b"\n")
         answer = json.loads(next(answers))
     except (OSError, StopIteration):

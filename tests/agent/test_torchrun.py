@@ -17,13 +17,24 @@ if dist.get_rank() == 1:
 dist.barrier()
 """
 CHATTERS = """
-import os, sys, time
+import os, time
 rank = os.environ["RANK"]
 open(f"ready-{rank}", "w").close()
 while not (os.path.exists("ready-0") and os.path.exists("ready-1")):
     time.sleep(0.001)
 for step in range(1, 301):
-    print("step", step, "of rank", rank, file=sys.stdout if step % 2 else sys.stderr)
+    print("step", step, "of rank", rank)
+"""
+BUSY_WHEN_A_SIBLING_DIES = """
+import os, sys, time
+if os.environ["RANK"] == "1":
+    sys.stdout.write("".join(f"line {number}\\n" for number in range(100_000)))
+    print("unfinished", end="")
+    open("printed", "w").close()
+    time.sleep(3600)
+while not os.path.exists("printed"):
+    time.sleep(0.001)
+os._exit(3)
 """
 DESCRIBES_ITSELF = """
 import sys
@@ -59,12 +70,28 @@ def test_the_first_failing_rank_is_named_with_its_own_exit_code(start, preload):
 @pytest.mark.parametrize("preload", [None, ["torch"]], ids=["cold", "warm"])
 def test_the_lines_of_a_pods_ranks_stay_whole_and_name_their_rank(start, preload):
     agent = start(preload=preload, workers=2)
-    report = agent.run(CHATTERS, command=TORCHRUN, progress_pattern=r"^step (?P<step>\d+) of rank 1").ended()
+    agent.run(CHATTERS, command=TORCHRUN).ended()
 
     for rank, label in enumerate(["", "[rank1]: "]):
         lines = [line for line in agent.log.splitlines() if line.endswith(f"of rank {rank}")]
-        assert sorted(lines) == sorted(f"{label}step {step} of rank {rank}" for step in range(1, 301))
-    assert report.progress.step > 0
+        assert lines == [f"{label}step {step} of rank {rank}" for step in range(1, 301)]
+
+
+def test_a_pattern_reads_a_labelled_line_as_the_script_wrote_it(start):
+    agent = start(preload=["torch"], workers=2)
+    script = "import os, time\nif os.environ['RANK'] == '1': print('120 it, loss 0.5')\ntime.sleep(3600)"
+    for attempt, pattern in enumerate([r"(?P<step>\d+).*loss", r"^(?P<step>\d+)", r"rank1\]: (?P<step>\d+)"], start=1):
+        agent.run(script, attempt, TORCHRUN, progress_pattern=pattern)
+        report = agent.wait(lambda report, attempt=attempt: report.attempt == attempt and report.progress)
+        assert report.progress.step == 120
+
+
+def test_a_rank_that_is_killed_loses_none_of_its_output(start):
+    agent = start(preload=["torch"], workers=2)
+    assert agent.run(BUSY_WHEN_A_SIBLING_DIES, command=TORCHRUN).ended().failure.rank == 0
+
+    log = (agent.folder / "log").read_text()
+    assert log.count("[rank1]: line ") == 100_000 and "[rank1]: unfinished" in log
 
 
 def test_output_that_the_command_redirects_is_left_as_it_is(start):
