@@ -71,7 +71,7 @@ def _labelled(line: bytes, label: bytes) -> bytes:
 class AttemptLog:
     def __init__(self) -> None:
         self.listeners: list[Callable[[bytes], None]] = []
-        self._mixer = Mixer(self._write)
+        self._mixer = Mixer(lambda text: output.pass_on(text, 1, self.listeners))
         self._copiers: list[threading.Thread] = []
         self._inbox: socket.socket | None = None
 
@@ -116,8 +116,3 @@ class AttemptLog:
 
         self._copiers.append(threading.Thread(target=copy, daemon=True))
         self._copiers[-1].start()
-
-    def _write(self, text: bytes) -> None:
-        for listener in self.listeners:
-            listener(text)
-        output.write(1, text)

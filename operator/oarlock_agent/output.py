@@ -62,7 +62,9 @@ def _has_more_by(source: int, moment: float) -> bool:
     return seconds > 0 and bool(select.select([source], [], [], seconds)[0])
 
 
-def write(destination: int, content: bytes) -> None:
+def pass_on(content: bytes, destination: int, listeners: Iterable[Callable[[bytes], None]]) -> None:
+    for listener in listeners:
+        listener(content)
     # The writer must not die of a broken pipe because nobody collects its log.
     with contextlib.suppress(OSError):
         while content:
@@ -71,6 +73,4 @@ def write(destination: int, content: bytes) -> None:
 
 def pump(source: int, destination: int, listeners: Iterable[Callable[[bytes], None]]) -> None:
     for chunk in chunks(source):
-        for listener in listeners:
-            listener(chunk)
-        write(destination, chunk)
+        pass_on(chunk, destination, listeners)

@@ -15,7 +15,7 @@ import sys
 from pathlib import Path
 from typing import Iterator
 
-from oarlock_agent import client
+from oarlock_agent import client, output
 from oarlock_agent.attempt_log import RANK_LABEL
 
 _MAX_LINE_BYTES = 4096
@@ -49,7 +49,7 @@ class Matcher:
 def _lines() -> Iterator[str]:
     """Progress bars end their lines with a carriage return."""
     rest = b""
-    for chunk in iter(lambda: os.read(0, 65536), b""):
+    for chunk in output.chunks(0):
         *lines, rest = re.split(rb"[\r\n]", rest + chunk)
         rest = rest[:_MAX_LINE_BYTES]
         for line in filter(None, lines):

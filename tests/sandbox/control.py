@@ -1,7 +1,6 @@
 """How commands reach the supervisor: one line of JSON each way over a Unix socket."""
 
 import json
-import os
 import socket
 import struct
 import threading
@@ -9,18 +8,12 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from oarlock_agent.rundir import socket_address
+
 from .layout import State
 from .system import SandboxError
 
-
-@contextmanager
-def _address(state: State) -> Iterator[str]:
-    """A socket's path is limited to 107 bytes, and a checkout's is not."""
-    folder = os.open(state.run, os.O_PATH)
-    try:
-        yield f"/proc/self/fd/{folder}/control.sock"
-    finally:
-        os.close(folder)
+_SOCKET = "control.sock"
 
 
 def listen(state: State, obey: Callable[..., None]) -> None:
@@ -41,7 +34,7 @@ def listen(state: State, obey: Callable[..., None]) -> None:
             threading.Thread(target=answer, args=(listener.accept()[0],), daemon=True).start()
 
     listener = socket.socket(socket.AF_UNIX)
-    with _address(state) as address:
+    with socket_address(state.run / _SOCKET) as address:
         listener.bind(address)
     listener.listen()
     threading.Thread(target=accept, daemon=True).start()
@@ -51,7 +44,7 @@ def listen(state: State, obey: Callable[..., None]) -> None:
 def _connection(state: State) -> Iterator[socket.socket]:
     with socket.socket(socket.AF_UNIX) as connection:
         try:
-            with _address(state) as address:
+            with socket_address(state.run / _SOCKET) as address:
                 connection.connect(address)
         except (FileNotFoundError, ConnectionError):
             raise SandboxError("the sandbox is not running: start it with `make up`") from None
