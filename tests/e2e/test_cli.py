@@ -11,7 +11,7 @@ from tests.cli import spellings
 from tests.cli.process import Command
 from tests.cli.test_convert import KUBEFLOWS_OWN, PYTORCH_JOB, kubeflow_example
 from tests.e2e import light
-from tests.e2e.jobs import HOLD_AT, LIGHT_STEPS, Job, LightJob, manifest
+from tests.e2e.jobs import HOLD_AT, LIGHT_STEPS, Job, LightJob, manifest, mount_scripts
 from tests.sandbox.layout import REPOSITORY
 
 
@@ -95,6 +95,22 @@ def test_a_job_is_followed_through_a_crash_and_a_pause_and_read_after_it_is_dele
     assert "an injected crash" in oarlock("logs", "light", "--attempt=1").ends_with(0).out
     assert "did you mean light?" in oarlock("checkpoints", "lihgt").ends_with(1).err
     cluster.wait_for(lambda: not cluster.list("pods"), "the reading pods to go")
+
+
+@pytest.mark.slow
+def test_logs_name_each_rank_in_the_pods_and_on_the_volume(cluster, oarlock):
+    script = mount_scripts(cluster, {"train.py": "import os; print('I am', os.environ['RANK'])"})
+    spec = {"command": ["torchrun", "/scripts/train.py"], "checkpoint": {"volume": {"size": "16Mi"}}}
+    Job(cluster, manifest("four", processesPerNode=2, mounts=[script], **spec)).wait_for_phase("Complete")
+
+    def greetings():
+        return sorted(line for line in oarlock("logs", "four").ends_with(0).out.splitlines() if "I am" in line)
+
+    expected = ["[four-0] I am 0", "[four-0] [rank1]: I am 1", "[four-1] [rank2]: I am 2", "[four-1] [rank3]: I am 3"]
+    assert len(cluster.pods("four")) == 2 and greetings() == expected
+    cluster.delete("tj", "four", wait=True)
+    cluster.wait_for(lambda: not cluster.pods("four"), "the pods to go")
+    assert greetings() == expected
 
 
 @pytest.mark.slow
