@@ -122,7 +122,7 @@ def test_the_standby_outlives_attempts_and_passes_signals_on(start):
 
     draws = {line.partition("drew ")[2] for line in agent.log.splitlines() if "drew " in line}
     assert len(draws) == 4
-    assert "a cold start" not in agent.log and "no warm standby" not in agent.log
+    assert "a cold start" not in agent.log and "start cold" not in agent.log
     assert describe(agent, 3, ["torchrun", "-m", "train"])[0]
 
 
