@@ -1253,6 +1253,9 @@ spec:
                         description: Under Kueue.
                   defaultImage:
                     type: string
+                  trainerRevision:
+                    type: integer
+                    description: The newest revision of the spec that the job's image is taken to know. Unset is 1.
                   podDefaults:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true

@@ -1,7 +1,8 @@
 """What the operator and an agent say to each other.
 
 A job keeps its agent while the operator is upgraded, so this only grows: a new field has a default,
-and each side passes over fields that it does not know.
+and each side passes over fields that it does not know. A change that the other side would misread, such as a new
+action or state, takes the next VERSION. The operator writes each order in the version that the agent reports.
 """
 
 from __future__ import annotations

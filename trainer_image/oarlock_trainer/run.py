@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import torch
 
+from oarlock.api import additions
 from oarlock.api.base import Json
 from oarlock.api.trainer import Trainer
 from oarlock.api.trainer_input import TrainerInput
@@ -130,12 +131,13 @@ def _steps_for_epochs(spec: Trainer, materials: Materials | None) -> int:
 
 
 def _fingerprint(spec: Trainer, source: sources.Source, caches: Path) -> Json:
-    """What makes two jobs the same run."""
-    shaping = spec.data.model_dump(by_alias=True, exclude={"train", "eval", "workers"})
+    """What makes two jobs the same run. An added field counts once it is set, so that older checkpoints still fit."""
+    fields = spec.as_json(exclude=additions.unused(spec))
+    shaping = {name: value for name, value in fields["data"].items() if name not in ("train", "eval", "workers")}
     return {
         "task": spec.task,
-        "model": spec.model.as_json(),
-        "lora": spec.lora and spec.lora.as_json(),
+        "model": fields["model"],
+        "lora": fields.get("lora"),
         # An adapter's checkpoint does not hold them, so each attempt loads them anew.
         **({"baseWeights": weights_identity(spec.model, caches)} if spec.lora and spec.model.name_or_path else {}),
         "data": source.identity,

@@ -60,9 +60,9 @@ class ApiModel(BaseModel):
     stores_defaults: ClassVar[bool] = True
     """False keeps the defaults of this model, and of all below it, out of the stored object."""
 
-    def as_written(self) -> Json:
+    def as_written(self, exclude: Json | None = None) -> Json:
         """Only the fields that were set, so that a reader can tell a choice from a default."""
-        return self.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)
+        return self.model_dump(mode="json", by_alias=True, exclude=exclude, exclude_unset=True, exclude_none=True)
 
-    def as_json(self) -> Json:
-        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+    def as_json(self, exclude: Json | None = None) -> Json:
+        return self.model_dump(mode="json", by_alias=True, exclude=exclude, exclude_none=True)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from oarlock.api import descriptions
+from oarlock.api import additions, descriptions
 from oarlock.api.base import GROUP, KIND, PLURAL, VERSION, ApiModel, Json
 from oarlock.api.job import TrainingJob
 
@@ -39,6 +39,7 @@ class _Converter:
         self._models = _models()
 
     def convert(self, node: Json, stores_defaults: bool) -> Json:
+        stores_defaults &= additions.SCHEMA_KEY not in node
         if "$ref" in node:
             target = self._definitions[node["$ref"].rpartition("/")[2]]
             return self.convert({**target, **{k: v for k, v in node.items() if k != "$ref"}}, stores_defaults)

@@ -3,11 +3,14 @@
 import json
 
 from pydantic import ConfigDict
+from pydantic.fields import FieldInfo
 
+from oarlock.api import additions
 from oarlock.api.base import API_VERSION, GROUP, KIND, ApiModel, Rule, unchanged
 from oarlock.api.spec import TrainingJobSpec
 from oarlock.api.status import Member, Time, TrainingJobStatus
 from oarlock.api.trainer import Data, Optimizer
+from oarlock.api.trainer_input import TrainerInput
 
 JOB_LABEL = f"{GROUP}/job"
 JOB_UID_LABEL = f"{GROUP}/job-uid"
@@ -65,6 +68,25 @@ def _once_saved(field: str, holds: str) -> Rule:
     )
 
 
+def _known_to_its_trainer(path: tuple[str, ...], field: FieldInfo, revision: int) -> Rule:
+    """A job keeps the trainer that it started with, which would end it over a field that it does not know."""
+    name = ".".join(path)
+
+    def in_use(job: str) -> str:
+        there = [f"has({job}.spec.{'.'.join(path[:depth])})" for depth in range(1, len(path) + 1)]
+        is_scalar = isinstance(field.default, int | float | str)
+        return " && ".join([*there, *([f"{job}.spec.{name} != {json.dumps(field.default)}"] if is_scalar else [])])
+
+    pinned = "oldSelf.status.group.trainerRevision"
+    return Rule(
+        f"!({in_use('self')}) || ({in_use('oldSelf')}) || !has(oldSelf.status) || !has(oldSelf.status.image) || "
+        f"(has(oldSelf.status.group) && has({pinned}) && {pinned} >= {revision}) || "
+        "(has(self.spec.image) && self.spec.image != oldSelf.status.image)",
+        f"this job's trainer is older than {name}: in the same edit, set spec.image to a newer trainer image",
+        f".spec.{name}",
+    )
+
+
 class Metadata(ApiModel):
     model_config = ConfigDict(extra="ignore")
 
@@ -100,6 +122,7 @@ class TrainingJob(ApiModel):
             for name in ("text_field", "sequence_length", "target_length", "shuffle")
         ),
         _value_fixed_once_saved("optimizer", Optimizer, "name"),
+        *(_known_to_its_trainer(*addition) for addition in additions.declared(TrainerInput)),
     )
 
     def pod_name(self, member: Member) -> str:

@@ -4,7 +4,16 @@ from datetime import UTC, datetime
 from enum import IntEnum, StrEnum
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, PlainSerializer, WithJsonSchema
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WithJsonSchema,
+    WrapValidator,
+    model_validator,
+)
 
 from oarlock.api.base import ApiModel, Json
 from oarlock.api.scheduling import GangScheduler
@@ -27,6 +36,18 @@ Time = Annotated[
 ]
 
 
+def _if_unknown(fallback: object) -> WrapValidator:
+    """After a rollback, the operator meets values that a newer one wrote, and must go on with the job."""
+
+    def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return handler(value)
+        except ValidationError:
+            return fallback
+
+    return WrapValidator(validate)
+
+
 class StatusModel(ApiModel):
     # After a rollback, the operator meets fields that a newer one wrote.
     model_config = ConfigDict(extra="ignore")
@@ -45,7 +66,7 @@ class Phase(StrEnum):
 class Condition(StatusModel):
     type: str
     """Running, Suspended, Complete, Failed or AgentsReachable."""
-    status: Literal["True", "False"]
+    status: Annotated[Literal["True", "False"], _if_unknown("False")]
     """Whether it holds."""
     reason: str
     """The cause, as one word."""
@@ -131,11 +152,11 @@ class Precedence(IntEnum):
 
 
 class Cause(Failure):
-    precedence: Precedence
+    precedence: Annotated[Precedence, _if_unknown(Precedence.PLANNED)]
 
 
 class Stop(StatusModel):
-    mode: Literal["Save", "Dump", "Kill"]
+    mode: Annotated[Literal["Save", "Dump", "Kill"], _if_unknown("Save")]
     deadline: Time
     """When Save or Dump gives way to Kill."""
     cause: Cause
@@ -191,7 +212,7 @@ class Ledger(StatusModel):
     seconds: dict[str, float] = {}
     """By part, from the job's creation until `since`."""
     since: Time
-    part: Part = Part.WAITING
+    part: Annotated[Part, _if_unknown(Part.UNREPORTED)] = Part.WAITING
     """What the time after `since` goes to, as far as is known."""
     steps: dict[str, float] | None = None
     """By part, what is booked of the current attempt's steps. Unset before its first."""
@@ -214,10 +235,12 @@ class Group(StatusModel):
     """The highest given out."""
     current: Attempt | None = None
     stop: Stop | None = None
-    gang_scheduler: GangScheduler | None = None
+    gang_scheduler: Annotated[GangScheduler | None, _if_unknown(None)] = None
     gang: Gang | None = None
 
     default_image: str | None = None
+    trainer_revision: int | None = None
+    """The newest revision of the spec that the job's image is taken to know. Unset is 1."""
     pod_defaults: Json = {}
     pod_hash: str = ""
     run_hash: str = ""
@@ -244,6 +267,14 @@ class Group(StatusModel):
     active_since: Time | None = None
     ledger: Ledger | None = None
     written_at: Time | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tell_an_unknown_stage(cls, stored: Any) -> Any:
+        if not isinstance(stored, dict) or stored.get("stage", Stage.ASSEMBLING) in tuple(Stage):
+            return stored
+        stage = Stage.STOPPING if stored.get("stop") else Stage.RUNNING if stored.get("current") else Stage.ASSEMBLING
+        return {**stored, "stage": stage}
 
 
 class TrainingJobStatus(StatusModel):
@@ -280,6 +311,14 @@ class TrainingJobStatus(StatusModel):
     recent_failures: list[Failure] = []
     """The last ten, oldest first."""
     group: Group = Group()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tell_an_unknown_phase(cls, stored: Any) -> Any:
+        """The next pass sets the phase anew, unless the job has ended."""
+        if not isinstance(stored, dict) or stored.get("phase", Phase.PENDING) in tuple(Phase):
+            return stored
+        return {**stored, "phase": Phase.FAILED if stored.get("completionTime") else Phase.PENDING}
 
     @property
     def has_ended(self) -> bool:

@@ -9,6 +9,7 @@ from oarlock.api.trainer import Trainer
 
 class TrainerInput(ApiModel):
     # A job's image is pinned while the operator moves on, so a trainer must pass over what a newer one adds here.
+    # Further down it refuses what it does not know, which would change the training. See `additions.py`.
     model_config = ConfigDict(extra="ignore")
 
     name: str

@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable
 
 import aiohttp
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from oarlock.api.base import Json
 from oarlock.controller.kube import Kube, path
 from oarlock.decisions.observation import Contact, Pod
-from oarlock_agent.protocol import MAX_REPORT_BYTES, REPORT_PATH, Report
+from oarlock_agent.protocol import MAX_REPORT_BYTES, REPORT_PATH, VERSION, Report
 
 _REPORTS = TypeAdapter(Report)
 _WAIT_SECONDS = 5
@@ -95,12 +95,28 @@ class Poller:
                 body += chunk
                 if len(body) > MAX_REPORT_BYTES:
                     raise ValueError("the report is too large")
-        report = _REPORTS.validate_json(body)
-        if not _is_plausible(report):
-            raise ValueError("the report is malformed")
+        report = read_report(bytes(body))
         if report.pod_uid != self._pod_uid:
             raise ValueError("another pod answered")
         return report
+
+
+def read_report(body: bytes) -> Report:
+    """One in a later version of the protocol counts, as long as all that this version knows of it is understood."""
+    try:
+        report = _REPORTS.validate_json(body)
+    except ValidationError:
+        with contextlib.suppress(ValidationError):
+            if (version := _Versioned.model_validate_json(body).version) > VERSION:
+                raise ValueError(f"the agent speaks protocol {version}, and this operator {VERSION}") from None
+        raise ValueError("the report is malformed") from None
+    if not _is_plausible(report):
+        raise ValueError("the report is malformed")
+    return report
+
+
+class _Versioned(BaseModel):
+    version: int
 
 
 def _is_plausible(part: object) -> bool:
@@ -113,4 +129,4 @@ def _is_plausible(part: object) -> bool:
 
 
 def _describe(error: Exception) -> str:
-    return "the report is malformed" if isinstance(error, ValidationError) else str(error)[:200] or type(error).__name__
+    return str(error)[:200] or type(error).__name__

@@ -16,6 +16,7 @@ from oarlock.api.job import (
 )
 from oarlock.api.quantity import parse_bytes
 from oarlock.api.scheduling import GANG_LABEL, KUEUE_RETRIABLE_ANNOTATION
+from oarlock.api.spec import TrainingJobSpec
 from oarlock.api.status import parse_time
 from oarlock.decisions.observation import Claim, Ending, Pod
 
@@ -27,19 +28,24 @@ _DISRUPTIONS = ("DisruptionTarget", "TerminationTarget")
 
 @dataclass(frozen=True)
 class UnreadableJob:
-    """One that the schema let through and the models do not."""
+    """One that the schema let through and the models do not. It waits for an edit, or for a newer operator."""
 
     problem: str
     message: str | None
 
 
 def job_view(body: Json) -> TrainingJob | UnreadableJob:
+    """A job that has started is kept going with fields of a later release in it. Its trainer may well know them."""
+    status = body.get("status", {})
     try:
+        if "startTime" in status:
+            body = {**body, "spec": TrainingJobSpec.model_validate(body["spec"], extra="allow")}
         return TrainingJob.model_validate(body)
     except ValidationError as error:
         first = error.errors()[0]
-        problem = f"the job cannot be read: {'.'.join(map(str, first['loc']))}: {first['msg']}"
-        return UnreadableJob(problem, body.get("status", {}).get("message"))
+        field = ".".join(map(str, first["loc"])).removeprefix("spec.")
+        why = "it needs a newer operator" if first["type"] == "extra_forbidden" else first["msg"]
+        return UnreadableJob(f"the job cannot be read: {field}: {why}", status.get("message"))
 
 
 def controlling_job(body: Json) -> str | None:

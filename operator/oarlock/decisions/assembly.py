@@ -1,5 +1,6 @@
 """Between attempts: bring the members in line with the spec, and start when they are ready."""
 
+from oarlock.api import additions
 from oarlock.api.job import RENDEZVOUS_PORTS
 from oarlock.api.problems import find_problem
 from oarlock.api.status import Attempt, Stage
@@ -19,6 +20,12 @@ def predecessors(draft: Draft) -> list[Pod]:
         for pod in draft.seen.pods.values()
         if pod.job_uid != draft.job.metadata.uid and pod.started_at and not (pod.ending or pod.node_unready)
     ]
+
+
+def warn_of_unknown_fields(draft: Draft) -> None:
+    if unknown := ", ".join(".".join(path) for path, _ in additions.unknown(draft.spec)):
+        message = f"this operator does not know {unknown}: it passes the trainer's fields on, and ignores the others"
+        draft.announce("SettingIgnored", message, warning=True, key=unknown)
 
 
 def assemble(draft: Draft) -> None:
@@ -53,7 +60,10 @@ def _take_up_spec(draft: Draft) -> None:
     if group.held_at_generation is not None:
         group.held_at_generation, status.restarts = None, 0
         group.next_attempt_at, group.fruitless_attempts = None, 0
-    status.image = draft.spec.image or group.default_image
+    if status.image != (image := draft.spec.image or group.default_image):
+        # Back on its pinned image, a job may be on a trainer of any age.
+        group.trainer_revision = additions.REVISION if status.image is None or draft.spec.image else None
+        status.image = image
     hashes = revisions.pod_hash(draft.spec), revisions.run_hash(draft.spec)
     if hashes[0] != group.pod_hash:
         group.members, group.setback = [], None

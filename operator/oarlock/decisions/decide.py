@@ -64,6 +64,7 @@ def _advance(draft: Draft) -> None:
     if not status.has_ended:
         phases.describe(draft)
         gangs.warn_of_problem(draft)
+        assembly.warn_of_unknown_fields(draft)
 
 
 def _worth_storing(draft: Draft) -> TrainingJobStatus:

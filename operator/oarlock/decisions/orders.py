@@ -1,10 +1,11 @@
 """What each agent should be doing, as an order."""
 
+from oarlock.api import additions
 from oarlock.api.job import START_FROM_DIR
 from oarlock.api.status import Phase
 from oarlock.api.trainer_input import TrainerInput
 from oarlock.decisions.draft import Draft, Seat
-from oarlock_agent.protocol import EXIT_COMPLETE, EXIT_FAILED, Action, Order, sequence_of
+from oarlock_agent.protocol import EXIT_COMPLETE, EXIT_FAILED, VERSION, Action, Order, sequence_of
 
 _TRAINER_COMMAND = ["torchrun", "-m", "oarlock_trainer"]
 
@@ -22,10 +23,14 @@ def wanted_sequence(draft: Draft) -> int:
 def order_for(draft: Draft, seat: Seat) -> Order:
     spec, action = draft.spec, _wanted_action(draft)
     head = (draft.job.metadata.uid, wanted_sequence(draft), draft.status.attempt, action)
+    # An agent that has not been heard may be of the first version.
+    version = min(VERSION, seat.report.version) if seat.report else 1
     if action is not Action.RUN:
-        return Order(*head, exit_code=EXIT_COMPLETE if draft.status.phase is Phase.COMPLETE else EXIT_FAILED)
+        exit_code = EXIT_COMPLETE if draft.status.phase is Phase.COMPLETE else EXIT_FAILED
+        return Order(*head, exit_code=exit_code, version=version)
     return Order(
         *head,
+        version=version,
         command=[*spec.command, *spec.args] if spec.command else _TRAINER_COMMAND,
         env=_environment(draft, seat),
         job_file=_job_file(draft),
@@ -59,7 +64,7 @@ def _job_file(draft: Draft) -> dict[str, object] | None:
     spec, metadata, counts = draft.spec, draft.job.metadata, draft.group.failure_counts
     if spec.trainer is None or spec.checkpoint is None:
         return None
-    return TrainerInput(
+    content = TrainerInput(
         name=metadata.name,
         namespace=metadata.namespace,
         gpus_per_node=spec.gpus_per_node,
@@ -68,4 +73,5 @@ def _job_file(draft: Draft) -> dict[str, object] | None:
         start_from_dir=START_FROM_DIR if spec.checkpoint.start_from else None,
         failures=sum(counts.values()) - counts.get("Disrupted", 0),
         running_seconds=draft.group.running_seconds,
-    ).as_written()
+    )
+    return additions.for_other_revisions(content)

@@ -73,7 +73,8 @@ def test_a_changed_manifest_is_damaged_or_means_the_same(tmp_path_factory, data)
     ("now", "differences"),
     [
         ({"seed": 0, "data": "a"}, ""),
-        ({"seed": 0, "novel": 1}, ""),
+        ({"seed": 0, "data": "a", "novel": 1}, "novel was not set and is now 1"),
+        ({"seed": 0}, 'data was "a" and is now not set'),
         ({"seed": 1, "data": "b"}, 'seed was 0 and is now 1; data was "a" and is now "b"'),
     ],
 )

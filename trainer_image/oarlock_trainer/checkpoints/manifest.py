@@ -59,11 +59,15 @@ class Record(ApiModel):
         return sum(file.size for file in self.files.values())
 
     def differences(self, fingerprint: Json) -> str:
-        """How a run with `fingerprint` differs from this one. A part that only one version knows does not count."""
+        """How a run with `fingerprint` differs from this one. A part that one of them lacks is at its default there."""
+
+        def shown(parts: Json, name: str) -> str:
+            return json.dumps(parts[name]) if name in parts else "not set"
+
         return "; ".join(
-            f"{part} was {json.dumps(was)} and is now {json.dumps(fingerprint[part])}"
-            for part, was in self.fingerprint.items()
-            if fingerprint.get(part, was) != was
+            f"{part} was {shown(self.fingerprint, part)} and is now {shown(fingerprint, part)}"
+            for part in {**self.fingerprint, **fingerprint}
+            if self.fingerprint.get(part) != fingerprint.get(part)
         )
 
     def write(self, folder: Path) -> None:
