@@ -9,7 +9,7 @@ import time
 
 from oarlock_agent import client
 
-_report, _fsync = client.report, os.fsync
+_report, _heartbeat, _fsync = client.report, client.heartbeat, os.fsync
 _step = 0
 
 
@@ -42,4 +42,24 @@ def fsync(descriptor):
     _fsync(descriptor)
 
 
-client.report, os.fsync = report, fsync
+def heartbeat(activity=""):
+    """A GPU that holds one sample at a time, and that only with activation checkpointing."""
+    _heartbeat(activity)
+    if _fault() != "full-gpu" or activity != "Building the model":
+        return
+    import torch
+
+    def allocate(module, inputs):
+        if hasattr(module, "self_attn") and module.training:
+            rows = inputs[0].shape[0]
+            if rows > 1 or not module.gradient_checkpointing:
+                raise torch.OutOfMemoryError(
+                    f"CUDA out of memory. Tried to allocate {rows}.00 GiB. GPU 0 has a total capacity of 8.00 GiB of "
+                    "which 0 bytes is free. Of the allocated memory 7.50 GiB is allocated by PyTorch, and 9.00 MiB is "
+                    "reserved by PyTorch but unallocated."
+                )
+
+    torch.nn.modules.module.register_module_forward_pre_hook(allocate)
+
+
+client.report, client.heartbeat, os.fsync = report, heartbeat, fsync

@@ -3,10 +3,12 @@
 import json
 
 import pytest
+import safetensors.numpy
 
 from tests.e2e import faults
 from tests.e2e.faults import FIRST, LAST, SLOW_FROM
-from tests.e2e.training import SAVE_EVERY, STEPS, crawling, logged_steps, training, undisturbed_weights, weights
+from tests.e2e.jobs import Job, manifest
+from tests.e2e.training import MODEL, SAVE_EVERY, STEPS, crawling, logged_steps, training, undisturbed_weights, weights
 
 pytestmark = pytest.mark.slow
 
@@ -110,3 +112,26 @@ def test_a_partitioned_pod_is_replaced_while_it_lives_on(cluster, victim, stage)
 
     assert check_outcome(job, stage, "NodeLost", restarts=0)["node"] == nodes[victim]
     assert set(pods) & set(job.pod_names()) == {pods[1 - victim]}
+
+
+@pytest.mark.ci
+def test_a_full_gpu_is_cured_with_no_restart_to_spend_and_the_result_stays(cluster):
+    def trained(name, **spec):
+        trainer = {
+            "model": {"config": MODEL | {"attention_dropout": 0.0}},
+            "data": {"train": "/usr/share/common-licenses/GPL-3", "sequenceLength": 32},
+            "steps": 4,
+            "globalBatchSize": 8,
+            "optimizer": {"name": "SGD", "learningRate": 0.5},
+        }
+        job = Job(cluster, manifest(name, trainer=trainer, checkpoint={"volume": {"size": "64Mi"}}, **spec))
+        return job, job.wait_for_phase("Complete", timeout=600)
+
+    fault = faults.sabotaged(cluster, FAULT="full-gpu", FAULT_RANK=LAST)
+    job, status = trained("victim", recovery={"maxRestarts": 0}, **fault)
+
+    assert status["adjustments"] == {"microBatchSize": 1, "activationCheckpointing": True}
+    assert [(one["reason"], one["charged"]) for one in status["recentFailures"]] == [("GPUOutOfMemory", False)] * 3
+    assert "microBatchSize goes from 4 to 2" in cluster.kubectl("describe", "tj", job.name)
+    ours, theirs = (safetensors.numpy.load(weights(one)) for one in (job, trained("roomy")[0]))
+    assert max(abs(ours[name] - theirs[name]).max() for name in theirs) < 1e-5

@@ -1053,6 +1053,17 @@ spec:
                   error:
                     type: string
                     description: Why the last save failed, until one succeeds.
+              adjustments:
+                type: object
+                description: What the job has changed by itself to fit in GPU memory. An edit that restarts the job clears
+                  it.
+                properties:
+                  microBatchSize:
+                    type: integer
+                    description: Used in the place of the default.
+                  activationCheckpointing:
+                    type: boolean
+                    description: True once it has been turned on.
               goodputPercent:
                 type: integer
                 description: The share of its time that went to new steps, waiting and suspension aside.
@@ -1289,6 +1300,9 @@ spec:
                     type: array
                     items:
                       type: string
+                  memoryMoves:
+                    type: integer
+                    description: Attempts in a row after which pods left a GPU that another process seemed to hold.
                   highestCheckpointStep:
                     type: integer
                   failureCounts:

@@ -131,6 +131,15 @@ class Failure(StatusModel):
     """When it happened."""
 
 
+class Adjustments(StatusModel):
+    """What the job has changed by itself to fit in GPU memory. An edit that restarts the job clears it."""
+
+    micro_batch_size: int | None = None
+    """Used in the place of the default."""
+    activation_checkpointing: bool | None = None
+    """True once it has been turned on."""
+
+
 class Stage(StrEnum):
     ASSEMBLING = "Assembling"
     RUNNING = "Running"
@@ -257,6 +266,8 @@ class Group(StatusModel):
     setback: str | None = None
     """Why the last pods had to be given up."""
     avoid_nodes: list[str] = []
+    memory_moves: int = 0
+    """Attempts in a row after which pods left a GPU that another process seemed to hold."""
 
     highest_checkpoint_step: int | None = None
     failure_counts: dict[str, int] = {}
@@ -304,6 +315,7 @@ class TrainingJobStatus(StatusModel):
     """Pods in the current attempt, or the last one."""
     progress: Progress | None = None
     checkpoint: CheckpointStatus | None = None
+    adjustments: Adjustments | None = None
     goodput_percent: int | None = None
     """The share of its time that went to new steps, waiting and suspension aside."""
     gpu_seconds: int | None = None

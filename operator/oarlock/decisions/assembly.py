@@ -69,7 +69,7 @@ def _take_up_spec(draft: Draft) -> None:
         group.members, group.setback = [], None
     if hashes != (group.pod_hash, group.run_hash):
         group.pod_hash, group.run_hash = hashes
-        group.same_spec_since_attempt = status.attempt + 1
+        group.same_spec_since_attempt, status.adjustments = status.attempt + 1, None
         group.next_attempt_at, group.fruitless_attempts = None, 0
 
 

@@ -1,7 +1,7 @@
 """Once every member has stopped: record why, charge for it at most once, and take the cheapest cure."""
 
 from oarlock.api.status import Cause, Failure, Precedence, Stage
-from oarlock.decisions import causes, members
+from oarlock.decisions import causes, gpu_memory, members
 from oarlock.decisions.backoff import backoff_seconds
 from oarlock.decisions.draft import Draft, Seat
 from oarlock_agent.protocol import FATAL_REASONS
@@ -45,7 +45,7 @@ def conclude(draft: Draft, cause: Cause, silent: list[Seat]) -> None:
             members.replace(draft, seat.member)
     fruitful = attempt.committed or draft.now - attempt.start_time >= _FRUITFUL_SECONDS
     if fruitful:
-        group.fruitless_attempts = 0
+        group.fruitless_attempts = group.memory_moves = 0
     if cause.precedence is Precedence.PLANNED:
         return
     group.fruitless_attempts += not fruitful
@@ -55,7 +55,10 @@ def conclude(draft: Draft, cause: Cause, silent: list[Seat]) -> None:
     failure.charged = cause.reason not in (*causes.UNCHARGED, *_FATAL)
     previous = draft.status.recent_failures[-1] if draft.status.recent_failures else None
     _record(draft, failure)
-    if failure.reason in _FATAL:
+    if failure.reason == gpu_memory.REASON and gpu_memory.cure(draft, failure, ranks):
+        failure.charged = False
+        group.same_spec_since_attempt, group.next_attempt_at = draft.status.attempt + 1, None
+    elif failure.reason in _FATAL:
         draft.fail(failure.reason, summarize(failure))
     elif previous and _runs_out_of_memory_again(draft, previous, failure):
         when = "before the first step" if failure.step is None else f"after step {failure.step}"

@@ -4,6 +4,7 @@ from oarlock.api import additions
 from oarlock.api.job import START_FROM_DIR
 from oarlock.api.status import Phase
 from oarlock.api.trainer_input import TrainerInput
+from oarlock.decisions import gpu_memory
 from oarlock.decisions.draft import Draft, Seat
 from oarlock_agent.protocol import EXIT_COMPLETE, EXIT_FAILED, VERSION, Action, Order, sequence_of
 
@@ -68,7 +69,7 @@ def _job_file(draft: Draft) -> dict[str, object] | None:
         name=metadata.name,
         namespace=metadata.namespace,
         gpus_per_node=spec.gpus_per_node,
-        trainer=spec.trainer,
+        trainer=gpu_memory.adjusted(spec.trainer, draft.status.adjustments),
         checkpoint=spec.checkpoint,
         start_from_dir=START_FROM_DIR if spec.checkpoint.start_from else None,
         failures=sum(counts.values()) - counts.get("Disrupted", 0),

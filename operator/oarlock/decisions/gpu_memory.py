@@ -1,0 +1,101 @@
+"""The cures for a full GPU. They cost no restart, since how a step is laid out does not change its result."""
+
+import math
+import re
+
+from oarlock.api.status import Adjustments, Failure
+from oarlock.api.trainer import Trainer
+from oarlock.decisions import members
+from oarlock.decisions.draft import Draft, Seat
+
+REASON = "GPUOutOfMemory"
+MOST_MOVES = 3
+"""In a row. If every node seems crowded, the job's own libraries are more likely to hold the memory."""
+
+_GIBIBYTE = 2**30
+_UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": _GIBIBYTE}
+_SIZE = rf"([0-9]{{1,9}}(?:\.[0-9]+)?) ({'|'.join(_UNITS)})"
+# The figures in torch's message. In a container it may not find its own process, and then leaves out `own`.
+_FIGURES = {
+    "total": rf"total capaci?ty of {_SIZE}",
+    "free": rf"of which {_SIZE} is free",
+    "own": rf"this process has {_SIZE} memory in use",
+    "allocated": rf"{_SIZE} is allocated by PyTorch",
+    "cached": rf"{_SIZE} is reserved by PyTorch but unallocated",
+}
+_DEEPSPEED_KEYS = ("train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
+
+
+def cure(draft: Draft, failure: Failure, ranks: list[Seat]) -> bool:
+    """Change something for the next attempt, and say whether anything was left to change."""
+    return _leave_crowded_gpus(draft, failure, ranks) or _use_less(draft)
+
+
+def adjusted(trainer: Trainer, adjustments: Adjustments | None) -> Trainer:
+    return trainer.model_copy(update=adjustments.model_dump(exclude_none=True)) if adjustments else trainer
+
+
+def held_by_others_bytes(message: str) -> int | None:
+    """What other processes hold of the GPU, or 0 if that is too little to matter. None if the message does not tell."""
+    found = {name: re.findall(pattern, message) for name, pattern in _FIGURES.items()}
+    sizes = {name: float(matches[-1][0]) * _UNITS[matches[-1][1]] for name, matches in found.items() if matches}
+    if not sizes.keys() >= _FIGURES.keys() - {"own"}:
+        return None
+    others = sizes["total"] - sizes["free"] - sizes.get("own", sizes["allocated"] + sizes["cached"])
+    # Without `own`, the rest includes this process's CUDA context and NCCL's buffers.
+    least = max(_GIBIBYTE, sizes["total"] / 20) * (1 if "own" in sizes else 2)
+    return int(others) if others > least else 0
+
+
+def _leave_crowded_gpus(draft: Draft, failure: Failure, ranks: list[Seat]) -> bool:
+    group, spec = draft.group, draft.spec
+    if group.memory_moves >= MOST_MOVES or spec.workers_per_node > spec.gpus_per_node:
+        return False
+    moved = False
+    for seat in ranks:
+        own = seat.news.failure if seat.news else None
+        if own is None or own.reason != REASON or seat.node in group.avoid_nodes:
+            continue
+        if held := held_by_others_bytes(own.message):
+            evidence = f"another process holds {held / _GIBIBYTE:.1f} GiB of a GPU on {seat.node}"
+        # On a GPU that is full already, CUDA fails before torch has any figures.
+        elif held is None and failure.step is None and spec.trainer and not group.memory_moves:
+            evidence = f"CUDA itself found no room on a GPU on {seat.node}, which another process may hold"
+        else:
+            continue
+        members.avoid_node(draft, seat.node)
+        members.replace(draft, seat.member)
+        draft.announce("LeavingNode", f"{evidence}; its pod moves", warning=True, key=seat.name)
+        moved = True
+    group.memory_moves += moved
+    return moved
+
+
+def _use_less(draft: Draft) -> bool:
+    stated, status = draft.spec.trainer, draft.status
+    if stated is None:
+        return False
+    now, changes = adjusted(stated, status.adjustments), status.adjustments or Adjustments()
+    replicas = max(1, status.nodes * draft.spec.workers_per_node // stated.parallel.replica_ranks)
+    in_use = min(now.micro_batch_size, math.ceil(_global_batch_size(stated) / replicas))
+    if in_use > 1 and not _states_micro_batch(stated):
+        changes.micro_batch_size = math.ceil(in_use / 2)
+        change = f"microBatchSize goes from {in_use} to {changes.micro_batch_size}"
+    elif not now.activation_checkpointing and "activation_checkpointing" not in stated.model_fields_set:
+        changes.activation_checkpointing = True
+        change = "activationCheckpointing is turned on"
+    else:
+        return False
+    status.adjustments = changes
+    draft.announce("Adjusted", f"{change}, to fit in GPU memory", warning=True)
+    return True
+
+
+def _states_micro_batch(trainer: Trainer) -> bool:
+    in_config = any(trainer.deepspeed.get(key, "auto") != "auto" for key in _DEEPSPEED_KEYS)
+    return in_config or "micro_batch_size" in trainer.model_fields_set
+
+
+def _global_batch_size(trainer: Trainer) -> int:
+    in_config = trainer.deepspeed.get("train_batch_size")
+    return in_config if isinstance(in_config, int) else trainer.global_batch_size
