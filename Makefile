@@ -15,7 +15,7 @@ export PYTHONPATH := $(CURDIR)/operator:$(CURDIR)/trainer_image
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help bench demo test test-slow lint generate lock up prometheus down images push venv venv-trainer
+.PHONY: help bench bench-gpu demo test test-slow lint generate lock up prometheus down images push venv venv-trainer peers
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "  make %-10s %s\n", $$1, $$2}'
@@ -29,9 +29,13 @@ test: venv-trainer ## Run the unit, trainer and short cluster suites
 test-slow: venv-trainer ## Run the long suites
 	$(BIN)/python -m pytest -m slow $(ARGS)
 
-bench: venv-trainer ## Measure recovery, throughput, checkpoints and scale beside their baselines (needs root)
-	@missed=0; for benchmark in recovery throughput scale cli_start; do $(BIN)/python -m benchmarks.$$benchmark || missed=1; done; \
+bench: peers ## Measure recovery, the step, throughput, checkpoints and scale beside their baselines (needs root)
+	@missed=0; for benchmark in recovery step throughput scale cli_start; do $(BIN)/python -m benchmarks.$$benchmark || missed=1; done; \
 	  OMP_NUM_THREADS=1 $(BIN)/torchrun --standalone --nproc-per-node 2 benchmarks/checkpoint_stall.py && exit $$missed
+
+bench-gpu: peers ## Measure the step on one GPU beside its baselines, and run the GPU tests; ARGS=--small needs no GPU
+	@missed=0; $(BIN)/python -m benchmarks.gpu $(ARGS) || missed=1; \
+	  $(if $(filter --small,$(ARGS)),,OARLOCK_TEST_GPUS=1 $(BIN)/python -m pytest -m gpu tests/trainer &&) exit $$missed
 
 lint: venv-trainer ## Check style, types, layers, the chart and the generated files
 	$(BIN)/ruff check .
@@ -94,3 +98,6 @@ venv: $(BIN)/pip
 
 venv-trainer: venv
 	$(call install,requirements/trainer.txt,-r requirements/trainer.txt)
+
+peers: venv-trainer
+	$(call install,benchmarks/peers.txt,--no-deps --upgrade --target .venv/peers -r benchmarks/peers.txt)

@@ -2,7 +2,7 @@
 
     torchrun --standalone --nproc-per-node 2 benchmarks/checkpoint_stall.py [--stage 3] [--dir /mnt/volume]
 
-It uses a GPU per process if there are any, and exits with 1 if the stall is above a tenth of DeepSpeed's.
+It uses a GPU per process if there are any, and exits with 1 if the stall is above a twentieth of DeepSpeed's.
 """
 
 import argparse
@@ -29,7 +29,7 @@ from oarlock_trainer.engines.zero import ZeroEngine
 from oarlock_trainer.group import Group
 from oarlock_trainer.models import Blueprint
 
-TARGET = 0.1
+TARGET = 0.05
 HIDDEN_SIZE = 1024
 STEPS = 1_000_000  # Never reached.
 OURS, THEIRS = "loop blocked by a save", "DeepSpeed's save + fsync"
@@ -86,29 +86,31 @@ def train_step(engine: ZeroEngine) -> None:
 def measure_saves(
     job: TrainerInput, engine: ZeroEngine, folder: Path, repeats: int, timed: Stopwatch, peers: Peers
 ) -> int:
-    """Returns the memory that this rank's first save took and kept."""
+    """Returns the memory that this rank took and kept for its copy."""
     checkpoints = Checkpoints(job, folder / "ours", {}, STEPS)
     checkpoints.restore(engine.deepspeed)
     train_step(engine)
     before = psutil.Process().memory_info().rss
-    with timed("loop blocked by the first save"):
-        engine.squared_weight_norm()
-        checkpoints.save(Position(1, 0, {}))
-    checkpoints.save(Position(1, 0, {}), wait=True)
-    extra_bytes: int = psutil.Process().memory_info().rss - before
+    checkpoints.reserve()
 
-    for step in range(2, repeats + 2):
+    for step in range(1, repeats + 2):
         peers.leader(lambda: shutil.rmtree(folder / "theirs", ignore_errors=True))
         with timed("a step"):
             train_step(engine)
         with timed("a save, from start to commit"):
-            with timed(OURS):
-                with timed("of which the overflow check"):  # The loop makes it before each save.
-                    engine.squared_weight_norm()
+            with timed("the overflow check"):  # The loop makes it before each save.
+                engine.squared_weight_norm()
+            stalled = checkpoints.stall_seconds
+            with timed("a save's call, and the step during its copy"):
                 checkpoints.save(Position(step, 0, {}))
-            with timed("a step during the write"):
                 train_step(engine)
+            # It includes the update's wait for the copy.
+            own_stall = checkpoints.stall_seconds - stalled
             checkpoints.save(Position(step, 0, {}), wait=True)
+        stall = max(peers.exchange(own_stall)) + timed.seconds["the overflow check"][-1]
+        timed.seconds[OURS if step > 1 else "loop blocked by the first save"].append(stall)
+        if step == 1:
+            extra_bytes: int = psutil.Process().memory_info().rss - before
         with timed(THEIRS):
             engine.deepspeed.save_checkpoint(folder / "theirs", tag="own")
             for path in sorted((folder / "theirs/own").iterdir())[peers.rank :: peers.count]:
@@ -153,9 +155,9 @@ def main() -> int:
         print(f"{manifest.size_bytes / 1e9:.2f} GB at {manifest.layout}, {manifest.precision} on {group.device.type}")
         print(f"load average: {load_before:.1f} before, {os.getloadavg()[0]:.1f} after, on {os.cpu_count()} cores")
         for name, seconds in timed.seconds.items():
-            print(f"{name:32} {timed.median(name):7.3f} s  ({min(seconds):.3f} to {max(seconds):.3f})")
-        print(f"extra memory, all ranks          {extra_bytes / 1e9:7.2f} GB")
-        print(f"stall / DeepSpeed's              {ratio:7.3f}    (target: at most {TARGET})")
+            print(f"{name:44} {timed.median(name):7.3f} s  ({min(seconds):.3f} to {max(seconds):.3f})")
+        print(f"{'extra memory, all ranks':44} {extra_bytes / 1e9:7.2f} GB")
+        print(f"{'the stall, as a share of theirs':44} {ratio:7.3f}    (target: at most {TARGET})")
     group.leave()
     return int(peers.leads and ratio > TARGET)
 

@@ -84,12 +84,30 @@ def test_what_makes_the_run_is_fixed_by_its_first_checkpoint(cluster):
     cluster.patch("tj", "fixed", {"status": {"checkpoint": {"latestStep": 20}}}, "--subresource=status")
 
     cluster.patch("tj", "fixed", {"spec": {"trainer": {"steps": 400, "optimizer": {"name": "AdamW"}}}})
-    nested = ({"data": {"shuffle": False}}, {"optimizer": {"name": "SGD"}})
+    nested = ({"data": {"shuffle": False}}, {"data": {"isolateDocuments": True}}, {"optimizer": {"name": "SGD"}})
     for change in ({"seed": 2}, {"model": {"config": {"hidden_size": 64}}}, *nested):
         with pytest.raises(ClusterError, match="cannot change once there is a checkpoint"):
             cluster.patch("tj", "fixed", {"spec": {"trainer": change}})
     with pytest.raises(ClusterError, match="one volume for life"):
         cluster.patch("tj", "fixed", {"spec": {"checkpoint": {"volume": {"storageClassName": "other"}}}})
+
+
+def test_a_field_that_a_jobs_pinned_trainer_lacks_needs_a_newer_image(cluster):
+    def started(name, group):
+        cluster.apply(manifest(name, **copy.deepcopy(TINY)))
+        cluster.wait_for(lambda: cluster.status(name).get("phase") == "Suspended", "the operator to see it")
+        cluster.patch("tj", name, {"status": {"image": "trainer:old", "group": group}}, "--subresource=status")
+
+    started("new", {"trainerRevision": 2})
+    cluster.patch("tj", "new", {"spec": {"trainer": {"deterministic": True}}})
+
+    started("old", {})
+    cluster.patch("tj", "old", {"spec": {"trainer": {"deterministic": False}}})
+    for change in ({"deterministic": True}, {"data": {"isolateDocuments": True}}):
+        with pytest.raises(ClusterError, match=r"set spec\.image to a newer trainer image"):
+            cluster.patch("tj", "old", {"spec": {"trainer": change}})
+    cluster.patch("tj", "old", {"spec": {"image": "trainer:new", "trainer": {"deterministic": True}}})
+    cluster.patch("tj", "old", {"spec": {"trainer": {"steps": 7}}})
 
 
 def test_an_ended_job_refuses_edits_that_would_do_nothing(cluster):

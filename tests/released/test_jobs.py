@@ -61,13 +61,13 @@ def test_a_stored_job_finishes_and_its_trainer_understands_its_orders(path):
     world = World(job_view(as_stored(read(path), crd.job_schema())), steps=40)
     world.now, world.claim = world.status.group.written_at, Claim("claim", 2**30, 2**30)
     world.edit(suspend=False)
-    schema, checked = read(path.parents[1] / "trainer-input.schema.json"), 0
+    schema, checked = jsonschema.Draft202012Validator(read(path.parents[1] / "trainer-input.schema.json")), 0
 
     while not world.status.has_ended:
         world.run_for(1)
         for order in (machine.order for machine in world.machines.values()):
             if order and order.job_file:
-                jsonschema.validate(order.job_file, schema)
+                schema.validate(order.job_file)
                 checked += 1
         assert world.now < 5000
 
@@ -89,6 +89,13 @@ def test_each_field_since_the_first_release_is_marked_and_has_no_stored_default(
     assert set(released) <= set(fields)
     assert added == {".".join(path) for path, *_ in additions.declared(TrainingJobSpec)}
     assert not [name for name in fields if name not in released and "default" in fields[name]]
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_a_trainer_is_told_of_an_added_field_only_when_it_is_set(deterministic):
+    world = World(job(trainer={**TRAINER, "deterministic": deterministic})).run_to_step(1)
+    assert ("deterministic" in world.member(0).order.job_file["trainer"]) == deterministic
+    assert world.status.group.trainer_revision == additions.REVISION
 
 
 LATER_VALUES = {

@@ -107,6 +107,7 @@ def test_fp32_matches_plain_pytorch(case, specimens, tmp_path, record_property):
     gradients = max(map(reference.distance, torch.load(tmp_path / "gradients.pt"), expected.gradients))
     weights = reference.distance(final_weights(run), expected.weights)
     record_property("distances", (gradients, weights))
+    assert not run.events, "every fast path should hold"
     assert gradients < 1e-5
     assert weights < 1e-5
     assert list(run.losses.values()) == pytest.approx(expected.losses, abs=1e-5)
@@ -188,17 +189,6 @@ def test_ranks_without_a_sample_change_nothing(specimens, tmp_path):
     run = train(specimens.job("t5", globalBatchSize=1, optimizer={"name": "SGD", "learningRate": 0.1}), tmp_path, 3)
     expected = reference.train(specimens.model("t5"), ROWS, batch_size=1, rates=[0.1] * 4, optimizer="SGD")
     assert reference.distance(final_weights(run), expected.weights) < 1e-5
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("backend", "stage"), [("inductor", 2), ("aot_eager", 3)])
-def test_a_compiled_model_trains_alike(backend, stage, specimens, tmp_path):
-    def was_compiled(loop):
-        assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > 0
-
-    case = Case(stage, 1, 1, "SGD", "llama")
-    run = train(case.job(specimens, compile={"backend": backend}), tmp_path, setup=before_step(2, was_compiled))
-    assert reference.distance(final_weights(run), case.expected(specimens.model("llama")).weights) < 1e-5
 
 
 @pytest.mark.gpu

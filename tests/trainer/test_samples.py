@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from oarlock.api.trainer import Trainer
 from oarlock_trainer import tokenizer
-from oarlock_trainer.data import cache, order
-from oarlock_trainer.data.batches import IGNORED, Collator, Share
+from oarlock_trainer.data import cache, dealing, order
+from oarlock_trainer.data.batches import Collator, rounded_width
+from oarlock_trainer.data.dealing import Share
 from oarlock_trainer.data.encoding import Encoder, Sample, Tally
 from oarlock_trainer.data.rows import Chat, Pair, Text, Tokens
 from oarlock_trainer.errors import InvalidConfig, InvalidData
@@ -40,6 +41,13 @@ def test_text_is_packed_with_a_mark_between_documents():
     rows = [Text(WHERE, "abc"), Text(WHERE, " "), Text(WHERE, "de", ends=False), Text(WHERE, "fgh", starts=False)]
     assert encode(rows, 4)[0] == ["a[bc$]", "d[efg]", "h[$]"]
     assert encode(rows, 6, opens=True)[0] == ["<s>[abc$<s>]", "d[efgh$]"]
+
+
+def test_an_isolated_documents_first_token_is_not_learned():
+    rows = [Text(WHERE, "ab"), Text(WHERE, "cde", ends=False), Text(WHERE, "f", starts=False), Text(WHERE, "g")]
+    assert encode(rows, 5, isolateDocuments=True)[0] == ["a[b$]c[d]", "e[f$]g[$]"]
+    assert encode(rows, 3, isolateDocuments=True)[0] == ["a[b$]", "c[de]", "f[$]g"]
+    assert encode([Text(WHERE, "ab"), Text(WHERE, "cd")], 2, isolateDocuments=True)[0] == ["a[b]", "d[$]"]
 
 
 def test_only_a_completion_and_its_end_are_learned():
@@ -137,18 +145,44 @@ def test_orders_differ_by_seed_and_epoch_and_mix_well():
 
 
 @SEEDED
-@given(st.lists(st.integers(2, 9), min_size=1, max_size=20), st.integers(1, 5), st.integers(1, 4))
-def test_the_ranks_shares_add_up_to_the_batch(tmp_path_factory, lengths, ranks, micro):
+@given(st.lists(st.integers(2, 99), min_size=1, max_size=40), st.integers(1, 5), st.integers(1, 4), st.booleans())
+def test_the_ranks_shares_add_up_to_the_batch(tmp_path_factory, lengths, ranks, micro, packs):
     folder = tmp_path_factory.getbasetemp() / "shares"
     cache.write(folder, [Sample(np.full(n, i), np.arange(n) > 0) for i, n in enumerate(lengths)], Tally())
-    collator, ids = Collator(0, None, 9, None), np.arange(len(lengths))
+    collator, ids = Collator(0, None, 99, None, packs), np.arange(len(lengths))
     shares = [collator.step_batch(cache.TokenSet(folder), ids, Share(rank, ranks, micro)) for rank in range(ranks)]
 
-    labels = [batch.labels for share in shares for batch in share.micro_batches]
-    assert list(np.bincount(np.concatenate([some[some != IGNORED] for some in labels]))) == [n - 1 for n in lengths]
-    assert max(map(len, labels)) <= micro
-    assert len({len(share.micro_batches) for share in shares}) == 1
+    batches = [batch for share in shares for batch in share.micro_batches]
+    labels = np.concatenate([batch.targets.labels for batch in batches])
+    assert list(np.bincount(labels)) == [n - 1 for n in lengths]
+    for inputs, targets in batches:  # Each is predicted from its own row.
+        assert inputs["input_ids"].flatten()[targets.positions].equal(targets.labels)
+    assert max(batch.inputs["input_ids"].numel() for batch in batches) <= micro * max(lengths)
+    (count,) = {len(share.micro_batches) for share in shares}
+    assert count <= Share(0, ranks, micro).most_micro_batches(len(lengths))
     assert {share.loss_tokens for share in shares} == {sum(lengths) - len(lengths)}
+    assert sum(share.own_pairs for share in shares) == sum(n * n for n in lengths)
+
+
+@SEEDED
+@given(st.lists(st.integers(2, 999), min_size=1, max_size=200), st.integers(1, 8), st.integers(1, 8), st.booleans())
+def test_packed_ranks_differ_by_at_most_a_row(lengths, ranks, micro, fixed_count):
+    lengths, shares = np.array(lengths), [Share(rank, ranks, micro, fixed_count) for rank in range(ranks)]
+    tokens = np.array([[lengths[some].sum() for some in dealing.for_packing(lengths, share)] for share in shares])
+
+    assert tokens.sum() == lengths.sum()
+    assert max(np.ptp(tokens), np.ptp(tokens.sum(1))) <= lengths.max()
+    assert not fixed_count or tokens.shape[1] == shares[0].most_micro_batches(len(lengths))
+
+
+def test_short_rows_share_a_micro_batch_beside_a_long_one():
+    assert dealing.for_packing(np.array([10] * 30 + [100]), Share(0, 1, 4)) == [[30, *range(30)]]
+
+
+def test_padded_widths_are_few_and_near():
+    widths = {width: rounded_width(width) for width in range(64, 8193)}
+    assert len(set(widths.values())) == 57
+    assert all(width <= rounded <= 1.125 * width for width, rounded in widths.items())
 
 
 def test_a_cache_counts_only_when_it_is_whole(tmp_path):

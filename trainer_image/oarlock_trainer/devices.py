@@ -1,8 +1,11 @@
 """Every choice between GPU and CPU."""
 
+import contextlib
 import os
+import platform
 import resource
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -68,6 +71,35 @@ def seed(device: torch.device, value: int) -> None:
     torch.default_generator.manual_seed(value)
     if device.type == "cuda":
         torch.cuda.manual_seed(value)
+
+
+def random_state(device: torch.device) -> torch.Tensor:
+    return torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
+
+
+@contextlib.contextmanager
+def same_random_state(device: torch.device) -> Iterator[None]:
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        yield
+
+
+def kind(device: torch.device) -> str:
+    """The same for devices on which the same kernels run."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    # The compiler builds for the very processor that it runs on.
+    features = sorted(name for name, present in torch.cpu.get_capabilities().items() if present is True)
+    return " ".join([platform.machine(), *features])
+
+
+def has_variable_length_attention(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+def expect_many_shapes(device: torch.device) -> None:
+    """On an H100 torch prefers cuDNN's attention, which plans anew for each length."""
+    if device.type == "cuda":
+        torch.backends.cuda.enable_cudnn_sdp(False)
 
 
 def peak_memory_bytes(device: torch.device) -> int:

@@ -39,6 +39,11 @@ class Group:
             dist.all_reduce(totals, group=self._hosts)
         return totals.tolist()
 
+    def gather(self, value: T) -> list[T]:
+        values: list[Any] = [None] * self.size
+        dist.all_gather_object(values, value, group=self._hosts)
+        return values
+
     def by_leader(self, work: Callable[[], T]) -> T:
         """Have rank 0 do `work`. All ranks get its result, or its fatal error."""
         outcome: list[Any] = [None]

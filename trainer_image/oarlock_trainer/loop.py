@@ -11,15 +11,17 @@ from oarlock_agent import client
 from oarlock_trainer import devices, optimization
 from oarlock_trainer.checkpoints.checkpointer import Checkpoints, Position
 from oarlock_trainer.data import order
-from oarlock_trainer.data.batches import Collator, StepBatch, prefetched
+from oarlock_trainer.data.batches import StepBatch, prefetched
 from oarlock_trainer.data.cache import TokenSet
 from oarlock_trainer.engines import Engine
 from oarlock_trainer.errors import Diverged
 from oarlock_trainer.evaluation import Evaluator
+from oarlock_trainer.flops import Cost
 from oarlock_trainer.group import Group
 from oarlock_trainer.progress import Progress, Window
 from oarlock_trainer.settings import Settings
 from oarlock_trainer.stability import Stability
+from oarlock_trainer.step.setup import Step
 
 
 @dataclass
@@ -28,12 +30,14 @@ class Loop:
     group: Group
     engine: Engine
     samples: TokenSet
-    collator: Collator
+    step: Step
     evaluator: Evaluator | None
     checkpoints: Checkpoints
     progress: Progress
     start: Position
-    utilization_per_token_per_second: float | None
+    cost: Cost | None
+    peak_flops: float | None
+    """Of one device."""
 
     def __post_init__(self) -> None:
         spec = self.settings.spec
@@ -59,14 +63,15 @@ class Loop:
             stability.check(step, is_last)
 
             # Pods hear of a stop at different moments, and must all act on it after the same step.
-            stops, wants_save = map(bool, self.group.sum([client.stop_requested(), self.checkpoints.wants_save]))
+            votes = [client.stop_requested(), self.checkpoints.wants_save, self.checkpoints.wants_to_reserve]
+            stops, wants_save, wants_to_reserve = map(bool, self.group.sum(votes))
             profiled = profile_ends_job()
             eval_loss = None
             if logs or stops or profiled:
                 metrics = self._metrics(step, rate, window)
                 if self.evaluator and evaluates and (is_last or not stops):
                     self.progress.passed(step)
-                    metrics |= self.evaluator.run(self.engine)
+                    metrics |= self.evaluator.run(self.engine, self.step.collator, self.step.loss)
                 self.progress.record(step, metrics)
                 window, eval_loss = Window(), metrics.get("eval_loss")
             else:
@@ -76,6 +81,8 @@ class Loop:
             # In a streak of bad steps the weights are suspect, and must not push a good checkpoint out.
             if is_last or (not stability.streak and (stops or self.checkpoints.due(step, wants_save, eval_loss))):
                 self._save(step, eval_loss, wait=is_last or stops)
+            elif wants_to_reserve and not stability.streak:
+                self.checkpoints.reserve()
             if is_last and stability.streak and self.group.leads:
                 client.event(
                     "EndedOnSkippedSteps",
@@ -90,7 +97,7 @@ class Loop:
         spec = self.settings.spec
         seed = spec.seed if spec.data.shuffle else None
         ids = order.sample_ids(self._samples_after(step - 1), spec.global_batch_size, len(self.samples), seed)
-        return self.collator.step_batch(self.samples, ids, self.engine.share)
+        return self.step.collator.step_batch(self.samples, ids, self.engine.share)
 
     def _samples_after(self, step: int) -> int:
         return self.start.samples + (step - self.start.step) * self.settings.spec.global_batch_size
@@ -102,9 +109,10 @@ class Loop:
         # Dropout follows from the step, so a checkpoint needs no random state.
         key = f"{self.settings.spec.seed} {step} {self.engine.share.rank}"
         devices.seed(self.group.device, int.from_bytes(hashlib.sha256(key.encode()).digest()[:7]))
-        result = self.engine.train_step(batch, rate, self._stability.loss_scale, timed)
+        result = self.engine.train_step(batch, self.step.loss, rate, self._stability.loss_scale, timed)
         self._stability.record(result.applied, self._scaling)
         window.add(batch, result, time.perf_counter() - began, waiting_seconds)
+        self.step.ended()
 
     def _metrics(self, step: int, rate: float, window: Window) -> dict[str, float]:
         metrics = window.averages(self.engine, self.group, self.settings.spec.logging.weight_norm) | {
@@ -114,13 +122,19 @@ class Loop:
             "skipped_steps": self._stability.skipped_steps,
             "checkpoint_stall_seconds": self.checkpoints.stall_seconds,
         }
-        if self.utilization_per_token_per_second:
-            metrics["model_flops_utilization"] = metrics["tokens_per_second"] * self.utilization_per_token_per_second
+        if self.cost and self.peak_flops:
+            # The ranks of a split model all have the same rows.
+            pairs = self.group.sum([window.own_pairs])[0] / self.settings.spec.parallel.replica_ranks
+            per_second = (
+                self.cost.of(window.tokens, window.loss_tokens, pairs) / window.steps / metrics["seconds_per_step"]
+            )
+            metrics["model_flops_utilization"] = per_second / (self.peak_flops * self.group.size)
         return metrics
 
     def _save(self, step: int, eval_loss: float | None, wait: bool) -> None:
         if not math.isfinite(self.group.sum([self.engine.squared_weight_norm()])[0]):
             raise Diverged(f"The weights overflowed by step {step}, and were not saved. Lower optimizer.learningRate.")
         state = {"stability": dataclasses.asdict(self._stability), "precision": self.settings.spec.precision}
+        state["paths"] = self.step.as_json()
         self.checkpoints.save(Position(step, self._samples_after(step), state), eval_loss, wait)
         self.progress.saved(step, self.checkpoints.stall_seconds)

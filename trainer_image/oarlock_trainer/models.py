@@ -5,6 +5,7 @@ import copy
 import functools
 import hashlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -206,6 +207,12 @@ class Blueprint:
                 if "lm_head.weight" in file.keys():  # noqa: SIM118
                     return True
         return not files
+
+
+def blocks_of(model: torch.nn.Module) -> Iterator[Any]:
+    """The layers that a model repeats."""
+    for child in model.children():
+        yield from [child] if isinstance(child, transformers.GradientCheckpointingLayer) else blocks_of(child)
 
 
 def weights_identity(model: Model, caches: Path) -> str:

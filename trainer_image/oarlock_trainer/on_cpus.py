@@ -12,6 +12,7 @@ import torch.distributed as dist
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 _MOST_MAPPINGS = 65536  # glibc's default
 _NEVER = -1
+_LARGEST_KEPT_BYTES = 192 * 2**20
 
 
 def gather_in_place() -> None:
@@ -49,8 +50,12 @@ def return_freed_memory() -> None:
 
 
 def keep_freed_memory() -> None:
-    """Each step needs it again, and would pay for it in page faults."""
-    _mallopt()(_M_MMAP_MAX, 0)
+    """Each step needs it again, and would pay for it in page faults.
+
+    The largest blocks still go back. They seldom fit into a hole, and a model that has them has long steps.
+    """
+    if not _mallopt()(_M_MMAP_THRESHOLD, _LARGEST_KEPT_BYTES):  # Above the limit of a glibc before 2.35.
+        _mallopt()(_M_MMAP_MAX, 0)
     _mallopt()(_M_TRIM_THRESHOLD, _NEVER)
 
 

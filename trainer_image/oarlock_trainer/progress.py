@@ -41,6 +41,8 @@ class Window:
 
     steps: int = 0
     tokens: int = 0
+    loss_tokens: int = 0
+    own_pairs: int = 0
     seconds: float = 0.0
     waiting_seconds: float = 0.0
     """For data, which no other rank has a part in."""
@@ -49,6 +51,8 @@ class Window:
     def add(self, batch: StepBatch, result: StepResult, seconds: float, waiting_seconds: float) -> None:
         self.steps += 1
         self.tokens += batch.tokens
+        self.loss_tokens += batch.loss_tokens
+        self.own_pairs += batch.own_pairs
         self.seconds += seconds
         self.waiting_seconds += waiting_seconds
         if result.applied:

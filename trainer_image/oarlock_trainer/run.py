@@ -16,11 +16,10 @@ from oarlock.api.base import Json
 from oarlock.api.trainer import Trainer
 from oarlock.api.trainer_input import TrainerInput
 from oarlock_agent import client
-from oarlock_trainer import activity, devices, export, flops, settings
+from oarlock_trainer import activity, determinism, devices, export, flops, settings
 from oarlock_trainer.checkpoints import files, resume
 from oarlock_trainer.checkpoints.checkpointer import Checkpoints
 from oarlock_trainer.data import cache, preparation, sources
-from oarlock_trainer.data.batches import Collator
 from oarlock_trainer.data.cache import TokenSet
 from oarlock_trainer.engines import Engine
 from oarlock_trainer.engines.pipeline import PipelineEngine
@@ -35,6 +34,7 @@ from oarlock_trainer.parallel.families import family_of
 from oarlock_trainer.parallel.mesh import Mesh
 from oarlock_trainer.profiling import profiled
 from oarlock_trainer.progress import Progress
+from oarlock_trainer.step.setup import Step
 from oarlock_trainer.trackers import Trackers
 
 log = logging.getLogger(__name__)
@@ -53,6 +53,11 @@ class Materials(NamedTuple):
 
 
 def run(job: TrainerInput, root: Path) -> None:
+    with determinism.enforced() if job.trainer.deterministic else contextlib.nullcontext():
+        _run(job, root)
+
+
+def _run(job: TrainerInput, root: Path) -> None:
     group = Group(job.gpus_per_node)
     spec = settings.reconciled(job.trainer, devices.default_precision(group.device))
     devices.check_precision(group.device, str(spec.precision))
@@ -165,32 +170,31 @@ def _train(
     kind = PipelineEngine if spec.parallel.pipeline > 1 else SplitEngine if spec.parallel.tensor > 1 else ZeroEngine
     with activity.watch("Building the model"):
         engine: Engine = kind(resolved, group, blueprint, with_weights=not checkpoints.has_weights)
-    longest = spec.data.sequence_length
-    collator = Collator(blueprint.pad_id, blueprint.decoder_start_id, longest, group.device if gpu else None)
-    evaluator = Evaluator(spec, TokenSet(materials.eval), collator, group) if materials.eval else None
+    evaluator = Evaluator(spec, TokenSet(materials.eval), group) if materials.eval else None
     eval_set = f"{evaluator.count} samples of {materials.eval_identity}" if evaluator else None
     start = checkpoints.restore(engine.deepspeed, eval_set)
     log.info(
         f"Training {flops.parameters(engine.whole_model, trained=True):,} parameters from step {start.step} to "
         f"{total_steps}: world size {group.size}, {group.device.type}, {precision}, ZeRO {spec.zero.stage}"
     )
+    samples = TokenSet(materials.train)
+    step = Step(spec, engine, group, blueprint, samples, root / _CACHES, start.state.get("paths"))
 
     trackers = Trackers(job, root, start.step) if group.leads else None
     if trackers and spec.logging.artifacts:
         checkpoints.on_commit = trackers.log_checkpoint
-    peak = devices.peak_flops(group.device, precision)
-    work = flops.per_token(engine.whole_model, blueprint.config, longest)
     loop = Loop(
         settings=resolved,
         group=group,
         engine=engine,
-        samples=TokenSet(materials.train),
-        collator=collator,
+        samples=samples,
+        step=step,
         evaluator=evaluator,
         checkpoints=checkpoints,
         progress=Progress(root, group, total_steps, checkpoints.writer, trackers),
         start=start,
-        utilization_per_token_per_second=work / (peak * group.size) if work and peak else None,
+        cost=flops.cost(engine.whole_model, blueprint.config),
+        peak_flops=devices.peak_flops(group.device, precision),
     )
 
     def write_final(folder: Path) -> None:

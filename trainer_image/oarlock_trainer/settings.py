@@ -129,6 +129,7 @@ def _check(spec: Trainer) -> None:
     problems = {
         "trainer: set exactly one of steps and epochs": (spec.steps is None) == (spec.epochs is None),
         "trainer.model: set nameOrPath or config": not (spec.model.name_or_path or spec.model.config),
+        "trainer.data.isolateDocuments is for task CausalLM": spec.data.isolate_documents and spec.task != "CausalLM",
         "trainer.zero.offloadOptimizer needs stage 1 or higher": spec.zero.offload_optimizer and spec.zero.stage == 0,
         "trainer.zero.offloadParameters needs stage 3": spec.zero.offload_parameters and spec.zero.stage != 3,
         "trainer.lossScale is for precision fp16": "loss_scale" in spec.model_fields_set and spec.precision != "fp16",

@@ -565,6 +565,10 @@ spec:
                         type: integer
                         minimum: 2
                         description: 'Seq2Seq only: longer completions are truncated to this many tokens. Default: 128.'
+                      isolateDocuments:
+                        type: boolean
+                        description: 'CausalLM only: in packed text, each document attends only to itself, and its positions
+                          start at 0. Default: false.'
                       shuffle:
                         type: boolean
                         description: 'Whether each epoch has an order of its own, which follows from the seed. Default: true.'
@@ -589,7 +593,8 @@ spec:
                   microBatchSize:
                     type: integer
                     minimum: 1
-                    description: 'The most samples that a rank runs at once. It sets memory use and speed, and not the result.
+                    description: 'A rank runs at most as many tokens at once as this many of a step''s longest samples have.
+                      It sets memory use and speed, and not the result. If left out, it is halved when a GPU runs out of memory.
                       Default: 4.'
                   seed:
                     type: integer
@@ -745,10 +750,16 @@ spec:
                   activationCheckpointing:
                     type: boolean
                     description: 'Compute each layer''s activations again in the backward pass: far less memory for a third
-                      more work. Default: false.'
+                      more work. If left out, it is turned on when nothing else makes the job fit in GPU memory. Default:
+                      false.'
+                  deterministic:
+                    type: boolean
+                    description: 'Use only kernels that give the same bits each time, which is slower on GPUs. The job fails
+                      if one has none. Default: false.'
                   compile:
                     type: object
-                    description: Run the model through torch.compile.
+                    description: Compile each block of the model with torch.compile, and keep the result on the checkpoint
+                      volume.
                     properties:
                       backend:
                         type: string
@@ -851,6 +862,10 @@ spec:
                 - rule: '!has(self.data.targetLength) || (has(self.task) && self.task == ''Seq2Seq'')'
                   message: targetLength is for task Seq2Seq
                   fieldPath: .data.targetLength
+                - rule: '!has(self.data.isolateDocuments) || !self.data.isolateDocuments || !has(self.task) || self.task ==
+                    ''CausalLM'''
+                  message: isolateDocuments is for task CausalLM
+                  fieldPath: .data.isolateDocuments
                 - rule: '(has(self.parallel) && has(self.parallel.pipeline) ? self.parallel.pipeline : 1) == 1 || !has(self.zero)
                     || !has(self.zero.stage) || self.zero.stage <= 1'
                   message: 'a pipeline works with ZeRO stage 0 or 1: lower the stage, or use parallel.tensor instead'
@@ -1437,6 +1452,12 @@ spec:
           message: data.targetLength cannot change once there is a checkpoint; fork a new job with checkpoint.startFrom
           fieldPath: .spec.trainer.data.targetLength
         - rule: '!has(oldSelf.status) || !has(oldSelf.status.checkpoint) || !has(oldSelf.status.checkpoint.latestStep) ||
+            !has(self.spec.trainer) || !has(oldSelf.spec.trainer) || ((has(self.spec.trainer.data) && has(self.spec.trainer.data.isolateDocuments)
+            ? self.spec.trainer.data.isolateDocuments : false) == (has(oldSelf.spec.trainer.data) && has(oldSelf.spec.trainer.data.isolateDocuments)
+            ? oldSelf.spec.trainer.data.isolateDocuments : false))'
+          message: data.isolateDocuments cannot change once there is a checkpoint; fork a new job with checkpoint.startFrom
+          fieldPath: .spec.trainer.data.isolateDocuments
+        - rule: '!has(oldSelf.status) || !has(oldSelf.status.checkpoint) || !has(oldSelf.status.checkpoint.latestStep) ||
             !has(self.spec.trainer) || !has(oldSelf.spec.trainer) || ((has(self.spec.trainer.data) && has(self.spec.trainer.data.shuffle)
             ? self.spec.trainer.data.shuffle : true) == (has(oldSelf.spec.trainer.data) && has(oldSelf.spec.trainer.data.shuffle)
             ? oldSelf.spec.trainer.data.shuffle : true))'
@@ -1448,3 +1469,18 @@ spec:
             ? oldSelf.spec.trainer.optimizer.name : "AdamW"))'
           message: optimizer.name cannot change once there is a checkpoint; fork a new job with checkpoint.startFrom
           fieldPath: .spec.trainer.optimizer.name
+        - rule: '!(has(self.spec.trainer) && has(self.spec.trainer.data) && has(self.spec.trainer.data.isolateDocuments) &&
+            self.spec.trainer.data.isolateDocuments != false) || (has(oldSelf.spec.trainer) && has(oldSelf.spec.trainer.data)
+            && has(oldSelf.spec.trainer.data.isolateDocuments) && oldSelf.spec.trainer.data.isolateDocuments != false) ||
+            !has(oldSelf.status) || !has(oldSelf.status.image) || (has(oldSelf.status.group) && has(oldSelf.status.group.trainerRevision)
+            && oldSelf.status.group.trainerRevision >= 2) || (has(self.spec.image) && self.spec.image != oldSelf.status.image)'
+          message: 'this job''s trainer is older than trainer.data.isolateDocuments: in the same edit, set spec.image to a
+            newer trainer image'
+          fieldPath: .spec.trainer.data.isolateDocuments
+        - rule: '!(has(self.spec.trainer) && has(self.spec.trainer.deterministic) && self.spec.trainer.deterministic != false)
+            || (has(oldSelf.spec.trainer) && has(oldSelf.spec.trainer.deterministic) && oldSelf.spec.trainer.deterministic
+            != false) || !has(oldSelf.status) || !has(oldSelf.status.image) || (has(oldSelf.status.group) && has(oldSelf.status.group.trainerRevision)
+            && oldSelf.status.group.trainerRevision >= 2) || (has(self.spec.image) && self.spec.image != oldSelf.status.image)'
+          message: 'this job''s trainer is older than trainer.deterministic: in the same edit, set spec.image to a newer trainer
+            image'
+          fieldPath: .spec.trainer.deterministic

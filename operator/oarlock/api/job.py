@@ -119,7 +119,7 @@ class TrainingJob(ApiModel):
         *map(_fixed_once_saved, ("task", "model", "lora", "seed", "globalBatchSize")),
         *(
             _value_fixed_once_saved("data", Data, name)
-            for name in ("text_field", "sequence_length", "target_length", "shuffle")
+            for name in ("text_field", "sequence_length", "target_length", "isolate_documents", "shuffle")
         ),
         _value_fixed_once_saved("optimizer", Optimizer, "name"),
         *(_known_to_its_trainer(*addition) for addition in additions.declared(TrainerInput)),

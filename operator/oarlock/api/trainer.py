@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from oarlock.api.additions import Added
 from oarlock.api.base import ApiModel, Json, Rule
 from oarlock.api.parallel import TRAINER_RULES as PARALLEL_RULES
 from oarlock.api.parallel import Parallel
@@ -58,6 +59,8 @@ class Data(ApiModel):
     """Tokens per sample, or per source with Seq2Seq. Text is packed to this length, and longer rows are truncated."""
     target_length: Annotated[int, Field(ge=2)] = 128
     """Seq2Seq only: longer completions are truncated to this many tokens."""
+    isolate_documents: Annotated[bool, Added(2)] = False
+    """CausalLM only: in packed text, each document attends only to itself, and its positions start at 0."""
     shuffle: bool = True
     """Whether each epoch has an order of its own, which follows from the seed."""
     workers: Annotated[int, Field(ge=0, le=64)] = 2
@@ -137,7 +140,7 @@ class Zero(ApiModel):
 
 
 class Compile(ApiModel):
-    """Run the model through torch.compile."""
+    """Compile each block of the model with torch.compile, and keep the result on the checkpoint volume."""
 
     backend: Text = "inductor"
     """A torch.compile backend. inductor needs a C++ compiler in the image."""
@@ -216,7 +219,8 @@ class Trainer(ApiModel):
     global_batch_size: Count = 64
     """Samples per update, at any number of nodes."""
     micro_batch_size: Count = 4
-    """The most samples that a rank runs at once. It sets memory use and speed, and not the result."""
+    """A rank runs at most as many tokens at once as this many of a step's longest samples have. It sets memory use and
+    speed, and not the result. If left out, it is halved when a GPU runs out of memory."""
     seed: Annotated[int, Field(ge=0, le=2**32 - 1)] = 0
     """Decides new weights, the order of the data, and dropout."""
     precision: Literal["bf16", "fp16", "fp32"] | None = None
@@ -227,7 +231,10 @@ class Trainer(ApiModel):
     zero: Zero = Field(default_factory=Zero)
     parallel: Parallel = Field(default_factory=Parallel)
     activation_checkpointing: bool = False
-    """Compute each layer's activations again in the backward pass: far less memory for a third more work."""
+    """Compute each layer's activations again in the backward pass: far less memory for a third more work. If left out,
+    it is turned on when nothing else makes the job fit in GPU memory."""
+    deterministic: Annotated[bool, Added(2)] = False
+    """Use only kernels that give the same bits each time, which is slower on GPUs. The job fails if one has none."""
     compile: Compile | None = None
     evaluation: Evaluation = Field(default_factory=Evaluation)
     logging: Logging = Field(default_factory=Logging)
@@ -242,6 +249,12 @@ class Trainer(ApiModel):
             "!has(self.data.targetLength) || (has(self.task) && self.task == 'Seq2Seq')",
             "targetLength is for task Seq2Seq",
             ".data.targetLength",
+        ),
+        Rule(
+            "!has(self.data.isolateDocuments) || !self.data.isolateDocuments || !has(self.task) || "
+            "self.task == 'CausalLM'",
+            "isolateDocuments is for task CausalLM",
+            ".data.isolateDocuments",
         ),
         *PARALLEL_RULES,
         # These two hold back where the DeepSpeed config may give the rest. The trainer checks again.

@@ -14,6 +14,22 @@ def device(request):
     return request.param
 
 
+def copied(content, buffers=None):
+    copy, finish = (buffers or snapshot.HostBuffers()).copy(content)
+    finish()
+    return copy
+
+
+def test_what_may_change_before_the_copy_ends_is_copied_at_once(device):
+    statistics, weights = torch.ones(3, device=device), torch.ones(3, device=device)
+    live = {"statistics": statistics, "weights": weights, "rate": [0.1]}
+    copy, finish = snapshot.HostBuffers().copy(live, changing=[statistics])
+    statistics.zero_()
+    live["rate"][0] = 0
+    finish()
+    assert (copy["statistics"].tolist(), copy["weights"].tolist(), copy["rate"]) == ([1] * 3, [1] * 3, [0.1])
+
+
 def test_a_copy_holds_still_while_training_goes_on(device, tmp_path):
     flat = torch.arange(12.0, device=device)
     live = {
@@ -22,7 +38,7 @@ def test_a_copy_holds_still_while_training_goes_on(device, tmp_path):
         "groups": [{"lr": 0.1}],
     }
     expected = {keys: tensor.cpu().clone() for keys, tensor in snapshot.tensors_in(live)}
-    copy = snapshot.HostBuffers().copy(live)
+    copy = copied(live)
     for _, tensor in snapshot.tensors_in(live):
         tensor.zero_()
     live["groups"][0]["lr"] = 0
@@ -36,15 +52,15 @@ def test_memory_is_reused_and_views_are_copied_once(device):
     flat = torch.zeros(1024, device=device)
     buffers = snapshot.HostBuffers()
     assert buffers.missing_bytes([flat, flat[:512]]) == 4096
-    first = buffers.copy([flat, flat[:512]])[0].data_ptr()
+    first = copied([flat, flat[:512]], buffers)[0].data_ptr()
     assert buffers.missing_bytes([flat]) == 0
-    assert (buffers.copy([flat])[0].data_ptr(), buffers.size_bytes) == (first, 4096)
-    assert torch.equal(buffers.copy([torch.ones(2048, device=device)])[0], torch.ones(2048))
+    assert (copied([flat], buffers)[0].data_ptr(), buffers.size_bytes) == (first, 4096)
+    assert torch.equal(copied([torch.ones(2048, device=device)], buffers)[0], torch.ones(2048))
 
 
 def test_a_large_tensor_is_copied_to_its_last_element(device):
     large = torch.arange(9_000_001, dtype=torch.int32, device=device)
-    copy = snapshot.HostBuffers().copy([torch.ones(3), large])[1]
+    copy = copied([torch.ones(3), large])[1]
     assert copy.data_ptr() != large.data_ptr()
     assert torch.equal(copy, large.cpu())
 

@@ -52,6 +52,7 @@ def test_fp32_matches_plain_pytorch(layout, model, optimizer, extras, models, tm
     weights = reference.distance(final_weights(run), expected.weights)
     losses = max(abs(ours - theirs) for ours, theirs in zip(run.losses.values(), expected.losses, strict=True))
     record_property("distances", (losses, weights))
+    assert "PlainPath" not in [event["reason"] for event in run.events]
     assert losses < 1e-5
     assert weights < 1e-5
     assert [line["gradient_norm"] for line in run.metrics] == pytest.approx(expected.gradient_norms, rel=1e-5)

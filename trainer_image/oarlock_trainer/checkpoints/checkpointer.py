@@ -2,6 +2,7 @@
 
 import math
 import os
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -22,6 +23,8 @@ from oarlock_trainer.checkpoints.store import Entry
 
 # How long a save that training cannot go on without is tried, before the attempt ends.
 PERSISTENCE_SECONDS = 600.0
+# How long before a save by the clock the memory for its copy is taken.
+_RESERVE_SECONDS = 60.0
 
 
 class Position(NamedTuple):
@@ -42,7 +45,7 @@ class _Flight:
 class Checkpoints:
     """Make it before the model, call `restore` once, then `due` and `save` after steps.
 
-    Making it, `restore`, `save`, `publish_final` and `close` are collective, and raise alike on all ranks.
+    Making it, `restore`, `reserve`, `save`, `publish_final` and `close` are collective, and raise alike on all ranks.
     """
 
     def __init__(self, job: TrainerInput, root: Path, fingerprint: Json, total_steps: int) -> None:
@@ -58,7 +61,11 @@ class Checkpoints:
         self._thread = ThreadPoolExecutor(1, "saver")
         self._buffers = snapshot.HostBuffers()
         self._flight: _Flight | None = None
-        self._warned_of_memory = False
+        self._copied = threading.Event()
+        self._copied.set()
+        self._stall_of_flight = 0.0
+        self._reserving: Future[None] | None = None
+        self._has_reserved = self._warned_of_memory = False
 
         found = self._peers.leader(lambda: resume.survey(root, self._fingerprint))
         self.finished = found.finished(total_steps)
@@ -78,6 +85,7 @@ class Checkpoints:
     def restore(self, engine: Any, eval_set: str | None = None) -> Position:
         """Load the starting point into a DeepSpeedEngine, and make sure that the volume is large enough."""
         self._state = EngineState(engine)
+        self._state.before_each_update(self._wait_for_the_copy)
         self._eval_set, self._losses = eval_set, retention.losses_on(eval_set, self._kept)
         if self._start and not self._own.entry and not self._peers.leader(self._start.folder.exists):
             # The other job still runs, and has pruned it while the model was being built.
@@ -89,6 +97,8 @@ class Checkpoints:
         self._peers.leader(lambda: room.check(must_fit=self._own.entry is None))
         self._saver = saver.Saver(self._writer, self._peers, self._spec, room, self._own.damage)
         self._cadence = Cadence(self._spec, self._job.failures, self._job.running_seconds, time.monotonic())
+        every = self._spec.every_steps or self._total_steps
+        self._saves_by_step = bool(self._spec.keep_best) or (position.step // every + 1) * every < self._total_steps
         if position.step >= self._total_steps:
             self.save(position, wait=True)  # A fork with no step to train still needs a checkpoint to go on from.
         return position
@@ -99,6 +109,20 @@ class Checkpoints:
         writing = self._flight is not None and not self._flight.kept_losses.done()
         return self._peers.leads and not writing and time.monotonic() >= self._cadence.next_at
 
+    @property
+    def wants_to_reserve(self) -> bool:
+        """This rank's vote for `reserve`. A job that only saves at its end never needs the memory."""
+        soon = self._saves_by_step or time.monotonic() >= self._cadence.next_at - _RESERVE_SECONDS
+        return self._peers.leads and not self._has_reserved and soon
+
+    def reserve(self) -> None:
+        """Take the memory for the copy, behind the loop. Call it after an update, which makes the optimizer's state."""
+        self._has_reserved = True
+        if self._flight is None and self._memory_allows_copy(
+            contents := index.rank_files(self._state, self._peers.rank)
+        ):
+            self._reserving = self._thread.submit(self._buffers.reserve(contents))
+
     def due(self, step: int, wanted: bool, eval_loss: float | None = None) -> bool:
         """Whether to save after `step`. `wanted` says that some rank voted for it. The same on all ranks."""
         every = self._spec.every_steps
@@ -106,7 +130,7 @@ class Checkpoints:
         return wanted or is_best or (every is not None and step % every == 0)
 
     def save(self, position: Position, eval_loss: float | None = None, wait: bool = False) -> None:
-        """Copy the state and write it behind the loop. With `wait`, return only once it is committed."""
+        """Copy the state during the next step, and write it behind the loop. With `wait`, return once committed."""
         entered_at = time.monotonic()
         with pulse.waiting_for(f"Saving step {position.step}"):
             self._land()
@@ -176,11 +200,15 @@ class Checkpoints:
         # A loop that waits anyway needs no copy.
         blocking = wait or not self._memory_allows_copy(contents)
         if not blocking:
-            contents = self._buffers.copy(contents)
-        copied_at = time.monotonic()
+            contents, finish_copy = self._buffers.copy(contents, changing=self._state.buffers().values())
+            self._copied.clear()
+        self._has_reserved, self._stall_of_flight = True, time.monotonic() - began_at
 
         def write() -> list[float]:
             try:
+                if not blocking:
+                    self._finish_the_copy(finish_copy)
+                copied_at = time.monotonic()
                 kept_losses = self._saver.save(contents, manifest, self.on_commit)
             except OSError:
                 self._cadence.failed(time.monotonic())
@@ -189,7 +217,7 @@ class Checkpoints:
                 self._cadence.next_at = 0  # The loop meets this error in its next save, so ask for one.
                 raise
             now = time.monotonic()
-            self._cadence.saved(began_at, (now if blocking else copied_at) - began_at, now - copied_at)
+            self._cadence.saved(began_at, now - began_at if blocking else self._stall_of_flight, now - copied_at)
             return kept_losses
 
         self._flight = flight = _Flight(manifest.step, self._thread.submit(write), self._losses)
@@ -198,6 +226,21 @@ class Checkpoints:
         if blocking:
             flight.kept_losses.exception()
         return flight
+
+    def _finish_the_copy(self, finish: Callable[[], None]) -> None:
+        try:
+            if self._reserving:
+                self._reserving.result()
+            finish()
+        finally:
+            self._copied.set()
+
+    def _wait_for_the_copy(self) -> None:
+        if not self._copied.is_set():
+            began_at = time.monotonic()
+            self._copied.wait()
+            self._stall_of_flight += (waited := time.monotonic() - began_at)
+            self.stall_seconds += waited
 
     def _land(self) -> None:
         """Wait for the save in flight. All ranks learn its outcome here, at one step, so `due` stays the same."""

@@ -4,7 +4,7 @@ All that checkpoints know of DeepSpeed's private attributes is here. The resume 
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -131,6 +131,16 @@ class EngineState:
         elif isinstance(wrapper, FP16_UnfusedOptimizer):
             for parameter, master in self._whole_parameters():
                 parameter.copy_(master)
+
+    def before_each_update(self, action: Callable[[], None]) -> None:
+        """Nothing else changes what is saved, apart from the model's buffers."""
+        update = self._engine._take_model_step
+
+        def act_and_update(*arguments: Any, **options: Any) -> None:
+            action()
+            update(*arguments, **options)
+
+        self._engine._take_model_step = act_and_update
 
     def set_step(self, step: int, samples: int) -> None:
         self._engine.global_steps, self._engine.global_samples = step, samples

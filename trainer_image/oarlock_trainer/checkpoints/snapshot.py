@@ -3,7 +3,7 @@
 import copy
 import mmap
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +17,7 @@ Keys = tuple[Any, ...]
 _ALIGNMENT = 64
 # One core cannot use all of the memory's bandwidth, and torchrun leaves torch one thread per rank.
 _COPY_THREADS = 4
+# A GPU copies one thing at a time, and the step has small copies of its own to make in between.
 _CHUNK_BYTES = 16 * 2**20
 # The copies must leave room for the next step, and for the pages being written.
 _HEADROOM = 1.5
@@ -61,43 +62,60 @@ def shortage(ranks: list[tuple[str, int, float]]) -> int:
 
 
 class HostBuffers:
-    """One block of host memory that holds one copy at a time."""
+    """One block of host memory that holds one copy at a time.
+
+    `reserve` and `copy` are quick. Each returns the slow rest of its work, for one other thread to do in that order.
+    """
 
     def __init__(self) -> None:
-        self._block = memoryview(b"")
-        self._pinned_at: int | None = None
+        self._block = _Block(0)
 
     @property
     def size_bytes(self) -> int:
-        return len(self._block)
+        return len(self._block.memory)
 
     def missing_bytes(self, content: Any) -> int:
         """How much more memory a copy of `content` would take."""
         return max(0, sum(_padded(storage.nbytes()) for storage in _storages(content).values()) - self.size_bytes)
 
-    def copy(self, content: Any) -> Any:
-        """A deep copy whose tensors live in the block, and share memory as the originals do. It ends the last copy."""
-        storages = _storages(content)
-        on_gpu = any(storage.device.type == "cuda" for storage in storages.values())
+    def reserve(self, content: Any) -> Callable[[], None]:
+        old = self._block
         if missing := self.missing_bytes(content):
-            self._allocate(self.size_bytes + missing, pin=on_gpu)
+            self._block = _Block(self.size_bytes + missing)
+        block, gpu = self._block, _gpu_of(content)
 
+        def finish() -> None:
+            if block is not old:
+                old.unpin()
+                block.take_pages(gpu)
+
+        return finish
+
+    def copy(self, content: Any, changing: Iterable[torch.Tensor] = ()) -> tuple[Any, Callable[[], None]]:
+        """A deep copy whose tensors share memory as the originals do. It ends the last copy.
+
+        Its tensors have their values once the rest is done, and until then only those in `changing` may change.
+        """
+        finish_reserving, gpu, at_once = self.reserve(content), _gpu_of(content), _storages(list(changing))
         copies, offset = {}, 0
         chunks: list[tuple[torch.Tensor, torch.Tensor]] = []
-        for identity, storage in storages.items():
-            # frombuffer makes a storage of just this range; torch.save would write all that lies behind a slice.
-            target = torch.frombuffer(self._block, dtype=torch.uint8, offset=offset, count=storage.nbytes())
+        for identity, storage in _storages(content).items():
             source = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-            if source.is_cpu and len(source) > 2**20:
-                chunks += zip(torch.split(target, _CHUNK_BYTES), torch.split(source, _CHUNK_BYTES), strict=True)
+            if identity in at_once:
+                target = source.to("cpu", copy=True)
             else:
-                target.copy_(source, non_blocking=True)
+                # frombuffer makes a storage of just this range; torch.save would write all that lies behind a slice.
+                target = torch.frombuffer(self._block.memory, dtype=torch.uint8, offset=offset, count=len(source))
+                chunks.append((target, source))
             copies[identity] = target.untyped_storage()
             offset += _padded(storage.nbytes())
-        with ThreadPoolExecutor(_COPY_THREADS, "copier") as threads:
-            list(threads.map(lambda pair: np.copyto(pair[0].numpy(), pair[1].numpy()), chunks))
-        if on_gpu:
-            torch.cuda.synchronize()
+        updated = torch.cuda.current_stream(gpu).record_event() if gpu else None
+
+        def finish() -> None:
+            finish_reserving()
+            _copy_from_host([pair for pair in chunks if pair[1].is_cpu])
+            if gpu:
+                _copy_from_gpu([pair for pair in chunks if not pair[1].is_cpu], gpu, updated)
 
         replacements = {}
         for _, tensor in tensors_in(content):
@@ -107,22 +125,55 @@ class HostBuffers:
             else:
                 twin = torch.empty(tensor.shape, dtype=tensor.dtype)
             replacements[id(tensor)] = twin
-        return copy.deepcopy(content, replacements)
+        return copy.deepcopy(content, replacements), finish
 
-    def _allocate(self, size: int, pin: bool) -> None:
+
+class _Block:
+    def __init__(self, size: int) -> None:
+        self.memory = memoryview(b"")
+        self._pinned_at: int | None = None
+        if size:
+            mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+            # A forked data loader would otherwise make the next copy duplicate every page.
+            mapping.madvise(mmap.MADV_DONTFORK)
+            with suppress(OSError):  # Fewer page faults, where the kernel has huge pages.
+                mapping.madvise(mmap.MADV_HUGEPAGE)
+            self.memory = memoryview(mapping)
+
+    def take_pages(self, gpu: torch.device | None) -> None:
+        whole = torch.frombuffer(self.memory, dtype=torch.uint8)
+        whole[:: mmap.PAGESIZE].zero_()
+        if gpu:  # In place, because torch's pinned allocator rounds up to a power of two.
+            with torch.cuda.device(gpu):
+                torch.cuda.check_error(torch.cuda.cudart().cudaHostRegister(whole.data_ptr(), len(whole), 0))  # type: ignore[no-untyped-call]
+            self._pinned_at = whole.data_ptr()
+
+    def unpin(self) -> None:
         if self._pinned_at is not None:
             torch.cuda.cudart().cudaHostUnregister(self._pinned_at)  # type: ignore[no-untyped-call]
-            self._pinned_at = None
-        memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-        # A forked data loader would otherwise make the next copy duplicate every page.
-        memory.madvise(mmap.MADV_DONTFORK)
-        with suppress(OSError):  # Fewer page faults in the first copy, where the kernel has huge pages.
-            memory.madvise(mmap.MADV_HUGEPAGE)
-        self._block = memoryview(memory)
-        if pin:  # In place, because torch's pinned allocator rounds up to a power of two.
-            address = torch.frombuffer(self._block, dtype=torch.uint8).data_ptr()
-            torch.cuda.check_error(torch.cuda.cudart().cudaHostRegister(address, size, 0))  # type: ignore[no-untyped-call]
-            self._pinned_at = address
+
+
+def _in_chunks(pairs: list[tuple[torch.Tensor, torch.Tensor]]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    for target, source in pairs:
+        yield from zip(torch.split(target, _CHUNK_BYTES), torch.split(source, _CHUNK_BYTES), strict=True)
+
+
+def _copy_from_host(pairs: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
+    with ThreadPoolExecutor(_COPY_THREADS, "copier") as threads:
+        list(threads.map(lambda pair: np.copyto(pair[0].numpy(), pair[1].numpy()), _in_chunks(pairs)))
+
+
+def _copy_from_gpu(pairs: list[tuple[torch.Tensor, torch.Tensor]], gpu: torch.device, updated: Any) -> None:
+    """On a stream of its own, beside the next step's kernels."""
+    stream = torch.cuda.Stream(gpu)  # type: ignore[no-untyped-call]
+    with torch.cuda.device(gpu), torch.cuda.stream(stream):
+        stream.wait_event(updated)
+        for target, source in _in_chunks(pairs):
+            target.copy_(source)  # It waits for this stream alone.
+
+
+def _gpu_of(content: Any) -> torch.device | None:
+    return next((tensor.device for _, tensor in tensors_in(content) if tensor.is_cuda), None)
 
 
 def _storages(content: Any) -> dict[tuple[torch.device, int], torch.UntypedStorage]:

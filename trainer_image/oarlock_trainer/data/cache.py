@@ -1,7 +1,8 @@
 """Tokenised samples on the volume: written once, as a stream, and then memory-mapped by every rank.
 
-`tokens` holds int32 ids, complemented (so negative) where they carry no loss. `index` holds three int64 for each
-sample: its start, its length, and how many tokens the loss counts.
+`tokens` holds int32 ids, complemented (so negative) where they carry no loss. Where an isolated document starts, bit 30
+of the id is set first. `index` holds three int64 for each sample: its start, its length, and how many tokens the loss
+counts.
 """
 
 import dataclasses
@@ -19,6 +20,7 @@ from oarlock_trainer.data.encoding import Sample, Tally
 from oarlock_trainer.data.order import Ids
 
 FORMAT_VERSION = 1
+_STARTS_DOCUMENT = 1 << 30
 _SUMMARY = "summary.json"
 _NAME = re.compile(r"tokens-[0-9a-f]{16}(\.[0-9a-f]{8}\.draft)?")
 
@@ -27,6 +29,7 @@ class TokenSet:
     def __init__(self, folder: Path) -> None:
         self._tokens = np.asarray(np.memmap(folder / "tokens", np.int32, "r"))
         self._index = np.asarray(np.memmap(folder / "index", np.int64, "r")).reshape(-1, 3)
+        self.tokens = len(self._tokens)
 
     def __len__(self) -> int:
         return len(self._index)
@@ -34,7 +37,8 @@ class TokenSet:
     def __getitem__(self, number: int) -> Sample:
         start, length, _ = self._index[number]
         stored = self._tokens[start : start + length]
-        return Sample(np.where(stored < 0, ~stored, stored), stored >= 0)
+        marked = np.where(stored < 0, ~stored, stored)
+        return Sample(marked & ~_STARTS_DOCUMENT, stored >= 0, np.flatnonzero(marked & _STARTS_DOCUMENT).tolist())
 
     def sizes(self, ids: Ids) -> tuple[Ids, Ids]:
         """Each sample's length, and how many of its tokens the loss counts."""
@@ -66,8 +70,10 @@ def write(folder: Path, samples: Iterable[Sample], tally: Tally) -> None:
     draft.mkdir(parents=True)
     try:
         with (draft / "tokens").open("wb") as tokens, (draft / "index").open("wb") as index:
-            for ids, learned in samples:
-                tokens.write(np.where(learned, ids, ~ids).astype(np.int32).tobytes())
+            for ids, learned, document_starts in samples:
+                marked = ids.astype(np.int32)
+                marked[list(document_starts)] |= _STARTS_DOCUMENT
+                tokens.write(np.where(learned, marked, ~marked).tobytes())
                 index.write(np.array([tally.tokens, len(ids), np.count_nonzero(learned)], np.int64).tobytes())
                 tally.samples += 1
                 tally.tokens += len(ids)

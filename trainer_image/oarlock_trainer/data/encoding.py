@@ -1,6 +1,6 @@
 """Rows become samples: token ids, and which of them the model is to learn."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -21,6 +21,12 @@ class Sample(NamedTuple):
 
     ids: npt.NDArray[Any]
     learned: npt.NDArray[np.bool_]
+    document_starts: Sequence[int] = ()
+    """Where in it a document starts that must not attend to what comes before. Never at 0."""
+
+    @property
+    def document_lengths(self) -> npt.NDArray[np.int64]:
+        return np.diff([0, *self.document_starts, len(self.ids)])
 
 
 @dataclass
@@ -48,7 +54,9 @@ class Encoder:
         plain, dressed = (tokenizer("a", add_special_tokens=special)["input_ids"] for special in (False, True))
         self._opening: list[int] = dressed[: dressed.index(plain[0])] if plain else []
         self._closing: list[int] = [] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id]
+        self._isolates = spec.data.isolate_documents
         self._unpacked: list[int] = []
+        self._unpacked_starts: list[int] = []
 
     def samples(self, rows: Iterable[Row]) -> Iterator[Sample]:
         waiting, size = [], 0
@@ -59,8 +67,7 @@ class Encoder:
                 yield from self._encode(waiting)
                 waiting, size = [], 0
         yield from self._encode(waiting)
-        if len(self._unpacked) > 1:
-            yield self._block(self._unpacked)
+        yield from self._block(self._unpacked, self._unpacked_starts)
 
     def _prepare(self, row: Row) -> _Prepared:
         if isinstance(row, Tokens):
@@ -102,13 +109,20 @@ class Encoder:
     def _pack(self, row: Text, ids: list[int]) -> Iterator[Sample]:
         if not row.text.strip():
             return
+        starts = [*self._unpacked_starts, *([len(self._unpacked)] if row.starts and self._isolates else [])]
         tokens = [*self._unpacked, *(self._opening if row.starts else []), *ids, *(self._closing if row.ends else [])]
         whole = len(tokens) - len(tokens) % self._length
-        yield from (self._block(tokens[at : at + self._length]) for at in range(0, whole, self._length))
-        self._unpacked = tokens[whole:]
+        for at in range(0, whole, self._length):
+            yield from self._block(tokens[at : at + self._length], starts)
+            starts = []  # What was left over is shorter than a block, so all starts lie in the first.
+        self._unpacked, self._unpacked_starts = tokens[whole:], starts
 
-    def _block(self, ids: list[int]) -> Sample:
-        return Sample(np.array(ids, np.int32), np.arange(len(ids)) > 0)
+    def _block(self, ids: list[int], starts: list[int]) -> Iterator[Sample]:
+        inner = sorted({start for start in starts if 0 < start < len(ids)})
+        learned = np.arange(len(ids)) > 0
+        learned[inner] = False
+        if learned.any():
+            yield Sample(np.array(ids, np.int32), learned, inner)
 
     def _ready(self, row: Tokens) -> Iterator[Sample]:
         labels = [label for label in row.labels or [] if label != -100]

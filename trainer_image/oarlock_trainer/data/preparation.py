@@ -22,6 +22,7 @@ def cache_folder(source: Source, spec: Trainer, blueprint: Blueprint, caches: Pa
     data = spec.data
     inputs = [cache.FORMAT_VERSION, source.identity, source.version, blueprint.tokenizer_identity, spec.task]
     inputs += [blueprint.vocabulary_size, data.text_field, data.sequence_length, data.target_length]
+    inputs += ["isolateDocuments"] if data.isolate_documents else []
     return caches / f"tokens-{hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:16]}"
 
 

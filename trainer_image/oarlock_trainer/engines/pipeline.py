@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import deepspeed
@@ -13,17 +13,23 @@ from deepspeed.runtime.pipe import PipelineModule, p2p
 from oarlock.api.base import Json
 from oarlock_trainer import devices
 from oarlock_trainer.data.batches import MicroBatch, StepBatch
-from oarlock_trainer.engines import StepResult
+from oarlock_trainer.engines import Reader, StepResult, T
 from oarlock_trainer.engines.split import SplitEngine
 from oarlock_trainer.parallel.mesh import Mesh
 from oarlock_trainer.parallel.part import Part
+from oarlock_trainer.step.loss import Loss
 
 
 class Stage(PipelineModule):  # type: ignore[misc]
     """To DeepSpeed a stage is one layer. Its own split would build every layer to count it, and rename them all."""
 
+    run: Callable[[torch.Tensor], torch.Tensor]
+    """Each step sets it. It gives the next stage's input, or on the last stage the loss."""
+
     def __init__(self, part: Part, mesh: Mesh) -> None:
-        super().__init__([part] * mesh.pipeline, topology=mesh.topology(), partition_method="uniform")
+        super().__init__(
+            [lambda values: self.run(values)] * mesh.pipeline, topology=mesh.topology(), partition_method="uniform"
+        )
         self.dynamic_shape = True  # Each micro-batch is only as long as its longest sample.
         self._part, self._ends = part, None
         for ranks in self.topology().get_axis_comm_lists("pipe") if part.tied else []:
@@ -41,9 +47,6 @@ class Stage(PipelineModule):  # type: ignore[misc]
     def get_tied_weights_and_groups(self) -> list[tuple[torch.Tensor, Any]]:
         """DeepSpeed sums these gradients. Both copies then make the same update, and so stay equal."""
         return [] if (shared := self._part.shared_weight) is None else [(shared, self._ends)]
-
-    def compile(self, **options: Any) -> None:
-        self._part.model.compile(**options)
 
 
 class PipelineEngine(SplitEngine):
@@ -67,42 +70,49 @@ class PipelineEngine(SplitEngine):
         if not math.isfinite(self._plain_norm):
             optimizer.zero_grad()
 
-    def train_step(self, batch: StepBatch, learning_rate: float, loss_scale: float, timed: bool) -> StepResult:
-        engine, device = self.deepspeed, self._group.device
+    def train_step(
+        self, batch: StepBatch, loss: Loss, learning_rate: float, loss_scale: float, timed: bool
+    ) -> StepResult:
+        part, device = self._part, self._group.device
         # The loop's seed is the replica's, with which every stage would drop the same activations.
-        devices.seed(device, torch.initial_seed() + self._part.stage)
+        devices.seed(device, torch.initial_seed() + part.stage)
         # DeepSpeed also divides each loss by the number of micro-batches.
         factor = self._begin_step(learning_rate, loss_scale) * len(batch.micro_batches)
         total = torch.zeros((), device=device)
+        # Every stage has the whole batch and runs it in order, so only hidden states need to travel.
+        upcoming = iter(batch.micro_batches)
 
-        def scaled_loss(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-            loss = self._summed_loss(logits, labels) / batch.loss_tokens
+        def run(values: torch.Tensor) -> torch.Tensor:
+            inputs, targets = next(upcoming).to(device)
+            if not part.is_last:
+                return part(values, inputs)
+            summed = loss.summed(lambda: part(values, inputs), targets, self._gradient_scale(batch, loss_scale))
             if self._has_results:
-                total.add_(loss.detach())
-            return loss * factor
+                total.add_(summed.detach() / batch.loss_tokens)
+            return summed * (factor / batch.loss_tokens)
 
-        self._module.loss_fn = scaled_loss
-        engine.train_batch((inputs["input_ids"], labels) for inputs, labels in batch.micro_batches)
+        self._module.run = run
+        self.deepspeed.train_batch((inputs["input_ids"], None) for inputs, _ in batch.micro_batches)
         if self._plain:
             return StepResult(total, self._plain_norm, math.isfinite(self._plain_norm))
         return StepResult(total, *self._outcome(loss_scale))
 
-    def _predict(self, batches: Iterator[MicroBatch]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    def _predict(self, batches: Iterator[MicroBatch], read: Reader[T]) -> Iterator[T]:
         """A stage goes on to the next micro-batch as soon as it has passed this one on, so all stages work at once."""
-        part, device = self._part, self._group.device
-        self.deepspeed.eval()
-        for micro_batch in batches:
-            inputs, labels = micro_batch.to(device)
-            values = inputs["input_ids"]
+        part, whole = self._part, self._part.whole
+        for inputs, targets in batches:
+            ids = inputs["input_ids"]
+            hidden = ids.new_zeros(*ids.shape, whole.config.hidden_size, dtype=whole.dtype)
             if not part.is_first:
-                values = torch.empty(
-                    *values.shape, part.whole.config.hidden_size, dtype=part.whole.dtype, device=device
-                )
-                p2p.recv(values, part.stage - 1)
-            with torch.no_grad():
-                values = part(values)
+                p2p.recv(hidden, part.stage - 1)
+            forward = functools.partial(part, ids if part.is_first else hidden, inputs)
             if part.is_last:
-                yield values, labels
-            else:
-                p2p.send(values.contiguous(), part.stage + 1)
-        self.deepspeed.train()
+                with torch.no_grad():
+                    result = read(forward, targets)
+                yield result
+                continue
+            try:
+                with torch.no_grad():
+                    hidden = forward()
+            finally:  # A failed proof must not leave the next stage waiting.
+                p2p.send(hidden.contiguous(), part.stage + 1)

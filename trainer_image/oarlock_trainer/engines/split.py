@@ -16,16 +16,17 @@ from deepspeed.runtime.pipe.topology import PipelineParallelGrid
 from oarlock.api.base import Json
 from oarlock_agent import client
 from oarlock_trainer import optimization
-from oarlock_trainer.data.batches import MicroBatch, Share, StepBatch
-from oarlock_trainer.engines import StepResult
+from oarlock_trainer.data.batches import MicroBatch, StepBatch
+from oarlock_trainer.data.dealing import Share
+from oarlock_trainer.engines import Reader, StepResult, T
 from oarlock_trainer.engines.zero import ZeroEngine
 from oarlock_trainer.errors import blamed_on
 from oarlock_trainer.models import Blueprint
-from oarlock_trainer.parallel import tensor
 from oarlock_trainer.parallel.cut import cut_of
 from oarlock_trainer.parallel.mesh import Mesh
 from oarlock_trainer.parallel.part import Part
 from oarlock_trainer.settings import Settings
+from oarlock_trainer.step.loss import Loss
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +36,8 @@ class SplitEngine(ZeroEngine):
         self._mesh = Mesh.of(settings.spec.parallel, self._group.size)
         self._place = self._mesh.topology().get_coord(self._group.rank)
         self._part = Part(blueprint, settings.spec, self._place.pipe)
-        self.whole_model = self._part.whole
-        self.share = Share(self._place.data, self._mesh.data, settings.spec.micro_batch_size)
+        self.model, self.whole_model, self.stage = self._part.model, self._part.whole, self._part.stage
+        self.share = Share(self._place.data, self._mesh.data, settings.spec.micro_batch_size, self._mesh.pipeline > 1)
         # The ranks of a tensor group all have the last stage's outputs, and one of them speaks for all.
         self._has_results = self._part.is_last and self._place.model == 0
         self._announce()
@@ -52,6 +53,7 @@ class SplitEngine(ZeroEngine):
                 deepspeed.zero.Init(block, replicas, config_dict_or_path=config, mpu=self._grid)
 
         self._part.build(self._group.device, with_weights, self._tensor_group, scatter)
+        self._gather_whole_blocks_if_compiled(settings)
         # Stages load at their own pace, and DeepSpeed's groups wait only for minutes.
         self._group.sum([0])
         with blamed_on("trainer.deepspeed"):
@@ -76,15 +78,12 @@ class SplitEngine(ZeroEngine):
                 "the network. A size that divides the ranks of a node is faster.",
             )
 
-    def train_step(self, batch: StepBatch, learning_rate: float, loss_scale: float, timed: bool) -> StepResult:
+    def train_step(
+        self, batch: StepBatch, loss: Loss, learning_rate: float, loss_scale: float, timed: bool
+    ) -> StepResult:
         # Untimed: a rank waits for its peers inside each forward pass, so the time would not be its own.
-        result = super().train_step(batch, learning_rate, loss_scale, timed=False)
+        result = super().train_step(batch, loss, learning_rate, loss_scale, timed=False)
         return result if self._has_results else result._replace(loss=torch.zeros_like(result.loss))
-
-    def _summed_loss(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        if self._tensor_group is None:
-            return super()._summed_loss(logits, labels)
-        return tensor.summed_loss(self._part.model.lm_head, logits, labels)
 
     def _clip_plain(self) -> float:
         """DeepSpeed's own norm would leave out all stages but the first."""
@@ -100,16 +99,8 @@ class SplitEngine(ZeroEngine):
         parameters = (parameter for parameter in self._part.model.parameters() if parameter is not copy)
         return [parameter for parameter in parameters if cut_of(parameter) or self._place.model == 0]
 
-    def predict(self, batches: Iterator[MicroBatch]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        head = self._part.model.lm_head
-        head.gather_output = True
-        for prediction in self._predict(batches):
-            if self._has_results:
-                yield prediction
-        head.gather_output = False
-
-    def _predict(self, batches: Iterator[MicroBatch]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        return super().predict(batches)
+    def predict(self, batches: Iterator[MicroBatch], read: Reader[T]) -> Iterator[T]:
+        return (result for result in super().predict(batches, read) if self._has_results)
 
     @torch.no_grad()
     def full_state(self) -> dict[str, torch.Tensor]:

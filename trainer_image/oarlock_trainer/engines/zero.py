@@ -2,6 +2,7 @@
 
 import copy
 import math
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,19 +14,24 @@ from deepspeed.runtime.fp16.unfused_optimizer import FP16_UnfusedOptimizer
 from deepspeed.runtime.zero.partition_parameters import ZeroParamStatus
 
 from oarlock.api.base import Json
-from oarlock_trainer import devices, on_cpus, optimization
-from oarlock_trainer.data.batches import IGNORED, MicroBatch, Share, StepBatch
-from oarlock_trainer.engines import StepResult
+from oarlock_trainer import cores, devices, on_cpus, optimization
+from oarlock_trainer.data.batches import MicroBatch, StepBatch
+from oarlock_trainer.data.dealing import Share
+from oarlock_trainer.engines import Reader, StepResult, T
 from oarlock_trainer.engines.stopwatch import ForwardStopwatch
 from oarlock_trainer.errors import blamed_on
 from oarlock_trainer.group import Group
-from oarlock_trainer.models import Blueprint
+from oarlock_trainer.models import Blueprint, blocks_of
 from oarlock_trainer.settings import Settings
+from oarlock_trainer.step.loss import Forward, Loss
 
 _STEP_PER_FORWARD = 3  # A backward pass is twice the work of a forward pass.
+_NORM_ELEMENTS = 2**24
 
 
 class ZeroEngine:
+    stage = 0
+
     def __init__(self, settings: Settings, group: Group, blueprint: Blueprint, with_weights: bool) -> None:
         spec = settings.spec
         self._group, self._stage = group, spec.zero.stage
@@ -52,13 +58,15 @@ class ZeroEngine:
             on_cpus.return_gathered_layers(self.deepspeed)
         if isinstance(self.deepspeed.optimizer, FP16_UnfusedOptimizer):
             _undo_trial_step(self.deepspeed.optimizer)
-        if spec.compile:
-            self.deepspeed.compile(backend=spec.compile.backend)
+        if self._stage in (1, 2):
+            _take_norms_in_pieces(self.deepspeed.optimizer)
+        if spec.zero.offload_optimizer and os.environ.get("OMP_NUM_THREADS") == "1":  # torchrun's choice.
+            self.deepspeed._take_model_step = cores.threads(cores.per_rank())(self.deepspeed._take_model_step)
         self.deepspeed.train()
         self._stopwatch = ForwardStopwatch(group.device, self.deepspeed.module, gathers=self._stage == 3)
 
     def _start(self, settings: Settings, config: Json, blueprint: Blueprint, with_weights: bool) -> Any:
-        """Set `share` and `whole_model`, and return the DeepSpeed engine."""
+        """Set `share`, `model` and `whole_model`, and return the DeepSpeed engine."""
         spec, group = settings.spec, self._group
         self.share = Share(group.rank, group.size, spec.micro_batch_size)
         PartialState(cpu=not devices.is_gpu(group.device))  # Or accelerate sees one process on the CPU.
@@ -70,23 +78,38 @@ class ZeroEngine:
             )
         assert accelerator.num_processes == group.size
         # Under ZeRO-3 the plugin has transformers split each layer as it is made.
-        self.whole_model = model = blueprint.build(group.device, str(spec.precision), with_weights)
+        self.model = self.whole_model = model = blueprint.build(group.device, str(spec.precision), with_weights)
+        self._gather_whole_blocks_if_compiled(settings)
         with blamed_on("trainer.deepspeed"):
             return accelerator.prepare(model, optimization.optimizer(model, settings))[0]
 
-    def train_step(self, batch: StepBatch, learning_rate: float, loss_scale: float, timed: bool) -> StepResult:
+    def _gather_whole_blocks_if_compiled(self, settings: Settings) -> None:
+        """ZeRO-3's hooks on each layer inside a block would cut its graph into pieces."""
+        if settings.spec.compile and settings.spec.lora:
+            # ZeRO-3 frees a block's weights at its input's gradient. The first block then also has the others' graph.
+            self.model.enable_input_require_grads()
+        if settings.spec.compile and self._stage == 3:
+            for block in blocks_of(self.model):
+                deepspeed.utils.set_z3_leaf_module(block, True)
+
+    def train_step(
+        self, batch: StepBatch, loss: Loss, learning_rate: float, loss_scale: float, timed: bool
+    ) -> StepResult:
         engine, factor = self.deepspeed, self._begin_step(learning_rate, loss_scale)
         self._stopwatch.enabled = timed
-        losses = []
+        parts = []
         for number, micro_batch in enumerate(batch.micro_batches, 1):
             engine.set_gradient_accumulation_boundary(number == len(batch.micro_batches))
-            inputs, labels = micro_batch.to(self._group.device)
+            inputs, targets = micro_batch.to(self._group.device)
             with self._stopwatch:
-                loss = self._summed_loss(engine(**inputs, use_cache=False).logits, labels) / batch.loss_tokens
-            engine.backward(loss * factor, scale_wrt_gas=False)
-            losses.append(loss.detach())
+                summed = loss.summed(self._forward(inputs), targets, self._gradient_scale(batch, loss_scale))
+            engine.backward(summed * (factor / batch.loss_tokens), scale_wrt_gas=False)
+            parts.append(summed.detach())
         norm, applied = self._update_plain() if self._plain else self._update(loss_scale)
-        return StepResult(torch.stack(losses).sum(), norm, applied)
+        return StepResult(torch.stack(parts).sum() / batch.loss_tokens, norm, applied)
+
+    def _forward(self, inputs: dict[str, Any]) -> Forward:
+        return lambda: self.deepspeed(**inputs, use_cache=False).logits
 
     def _begin_step(self, learning_rate: float, loss_scale: float) -> float:
         """Returns what to multiply each loss by."""
@@ -95,10 +118,9 @@ class ZeroEngine:
         # DeepSpeed averages the ranks' gradients, and each rank's loss is already a part of the whole.
         return self.share.ranks * self._set_loss_scale(loss_scale)
 
-    def _summed_loss(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        return torch.nn.functional.cross_entropy(
-            logits.flatten(0, 1).float(), labels.flatten(), ignore_index=IGNORED, reduction="sum"
-        )
+    def _gradient_scale(self, batch: StepBatch, loss_scale: float) -> float:
+        """All that we and DeepSpeed multiply a summed loss by."""
+        return self.share.ranks * loss_scale / batch.loss_tokens
 
     def _set_loss_scale(self, scale: float) -> float:
         """Tell DeepSpeed what to divide gradients by. Returns what is left for us to multiply the loss by."""
@@ -136,14 +158,18 @@ class ZeroEngine:
     def take_compute_seconds(self) -> float:
         return _STEP_PER_FORWARD * self._stopwatch.take_seconds()
 
-    def predict(self, batches: Iterator[MicroBatch]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    def predict(self, batches: Iterator[MicroBatch], read: Reader[T]) -> Iterator[T]:
         self.deepspeed.eval()
-        for micro_batch in batches:
-            inputs, labels = micro_batch.to(self._group.device)
+        try:
+            yield from self._predict((micro_batch.to(self._group.device) for micro_batch in batches), read)
+        finally:
+            self.deepspeed.train()
+
+    def _predict(self, batches: Iterator[MicroBatch], read: Reader[T]) -> Iterator[T]:
+        for inputs, targets in batches:
             with torch.no_grad():
-                logits = self.deepspeed(**inputs, use_cache=False).logits
-            yield logits, labels
-        self.deepspeed.train()
+                result = read(self._forward(inputs), targets)
+            yield result
 
     def squared_weight_norm(self) -> float:
         trained = self._counted_parameters()
@@ -180,6 +206,19 @@ def _undo_trial_step(optimizer: Any) -> None:
     for state in optimizer.optimizer.state.values():
         for value in filter(torch.is_tensor, state.values()):
             value.zero_()
+
+
+def _take_norms_in_pieces(optimizer: Any) -> None:
+    """DeepSpeed copies each gradient to fp64 for its norm, which takes 4 GB for the embedding of Llama 8B."""
+    norm = optimizer.get_grad_norm_direct
+
+    def norm_of_pieces(gradients: list[Any], parameters: list[Any], **options: Any) -> Any:
+        real = (gradient for gradient in gradients if not getattr(gradient, "_zero_padding", False))
+        pairs = zip(real, parameters, strict=False)
+        pieces = [(piece, owner) for gradient, owner in pairs for piece in gradient.flatten().split(_NORM_ELEMENTS)]
+        return norm([piece for piece, _ in pieces], [owner for _, owner in pieces], **options)
+
+    optimizer.get_grad_norm_direct = norm_of_pieces
 
 
 def _own_part(parameter: Any, rank: int) -> torch.Tensor:

@@ -65,9 +65,9 @@ class Part:
             return self.model.get_submodule(self.family.embedding).weight
         return None
 
-    def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
+    def __call__(self, values: torch.Tensor, inputs: dict[str, Any]) -> torch.Tensor:
         """From token ids on the first stage, to logits on the last. Hidden states pass between stages."""
-        given = {"input_ids" if self.is_first else "inputs_embeds": inputs}
+        given = {**inputs, "input_ids": None, "input_ids" if self.is_first else "inputs_embeds": values}
         outputs: torch.Tensor = self.model(**given, use_cache=False).logits
         return outputs
 

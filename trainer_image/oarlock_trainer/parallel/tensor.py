@@ -11,9 +11,7 @@ import torch.distributed as dist
 import transformers
 from deepspeed.module_inject import layers as autotp
 from deepspeed.module_inject.tp_shard import AutoTPMeta
-from deepspeed.sequence.cross_entropy import vocab_parallel_cross_entropy
 
-from oarlock_trainer.data.batches import IGNORED
 from oarlock_trainer.parallel.cut import Cut
 from oarlock_trainer.parallel.families import Family
 
@@ -40,24 +38,11 @@ def split_embedding(embedding: Any, group: Any) -> Any:
 
 
 def split_head(head: Any, group: Any) -> Any:
-    """Each rank gets the logits of its own part of the vocabulary, unless `gather_output` is set."""
+    """Each rank has a range of the vocabulary. Only the plain loss runs the layer, and it needs all of the logits."""
     head.weight.tensor_cut = Cut(0)
-    return autotp.VocabParallelLinear(head, group, tp_meta=_TRAINING)
-
-
-def summed_loss(head: Any, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    """Over the whole vocabulary, from each rank's part of the logits."""
-    loss: torch.Tensor = vocab_parallel_cross_entropy(
-        logits,
-        labels,
-        head.mp_group,
-        vocab_start_index=head.vocab_start_index,
-        vocab_end_index=head.vocab_end_index,
-        global_vocab_size=head.vocab_size,
-        ignore_index=IGNORED,
-        reduction="sum",
-    )
-    return loss
+    split = autotp.VocabParallelLinear(head, group, tp_meta=_TRAINING)
+    split.gather_output = True
+    return split
 
 
 def _by_columns(projection: Any, blocks: int, group: Any) -> Any:
