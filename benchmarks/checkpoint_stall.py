@@ -89,7 +89,8 @@ def measure_saves(
     """Returns the memory that this rank took and kept for its copy."""
     checkpoints = Checkpoints(job, folder / "ours", {}, STEPS)
     checkpoints.restore(engine.deepspeed)
-    train_step(engine)
+    for _ in range(3):  # Until the steps' own memory has settled.
+        train_step(engine)
     before = psutil.Process().memory_info().rss
     checkpoints.reserve()
 

@@ -7,6 +7,7 @@ python -m benchmarks.gpu [--small] [--only NAME]
 
 import argparse
 import dataclasses
+import math
 import os
 import statistics
 import sys
@@ -40,6 +41,16 @@ def contenders(workload: Workload, small: bool) -> dict[str, race.Contender]:
     }
 
 
+def survived(run: race.Contender, workload: Workload, gpus: int, figures: Figures) -> race.Result:
+    """Time on a GPU is too short to lose the whole table to one contender."""
+    try:
+        return run(workload, gpus)
+    except AssertionError as error:
+        print(str(error)[-3000:], flush=True)
+        figures.missed += 1
+        return race.Result(math.nan, 0)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--small", action="store_true")
@@ -56,12 +67,16 @@ def main() -> int:
         if given.small:
             workload = dataclasses.replace(workload, model=TOY, length=64, batch_size=2 * workload.micro_batch_size)
         racers = contenders(workload, given.small)
-        turns = [{name: run(workload, gpus) for name, run in racers.items()} for _ in range(given.repeats)]
+        turns = [
+            {name: survived(run, workload, gpus, figures) for name, run in racers.items()} for _ in range(given.repeats)
+        ]
         speeds = {
             name: figures.show(f"{title}: {name}", [turn[name].tokens_per_second for turn in turns], "tokens/s")
             for name in racers
         }
-        lead = speeds[OURS] / max(speed for name, speed in speeds.items() if name != OURS)
+        lead = speeds[OURS] / max(
+            (speed for name, speed in speeds.items() if name != OURS and speed > 0), default=math.nan
+        )
         if gpus:
             figures.check("Times the faster Trainer's speed", lead, at_least=1.1)
         cells = [f"{speeds[name]:,.0f} ({turns[0][name].peak_memory_bytes / 2**30:.1f} GiB)" for name in racers]

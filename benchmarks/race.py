@@ -15,7 +15,6 @@ from oarlock.api.base import Json
 from tests.trainer import harness
 
 PEERS = harness.REPOSITORY / ".venv/peers"
-_CORES = len(os.sched_getaffinity(0))
 
 
 class Result(NamedTuple):
@@ -51,16 +50,17 @@ class _Clock:
             os._exit(0)
 
 
-def _use_all_cores() -> None:
+def _use_threads(count: int) -> None:
     import torch
 
-    torch.set_num_threads(_CORES)
+    torch.set_num_threads(count)
 
 
 def _run(workload: Workload, gpus: int, setup: Callable[[], None], trainer: Json) -> Result:
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        run = harness.train(workload.job(folder, gpus, **trainer), folder / "volume", setup=[_use_all_cores, setup])
+        folder, cores = Path(name), int(os.environ.get("OMP_NUM_THREADS", len(os.sched_getaffinity(0))))
+        setups = [functools.partial(_use_threads, cores), setup]
+        run = harness.train(workload.job(folder, gpus, **trainer), folder / "volume", setup=setups)
         for event in run.events:
             print(f"  {event['reason']}: {event['message']}", flush=True)
         seconds, memory = json.loads((run.root / "figures.json").read_text())

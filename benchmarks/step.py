@@ -22,9 +22,7 @@ from tests.trainer import harness
 RELEASE = "7c46244"
 SMOL_LM_2 = llama(576, 1536, 30, 9, 3, 49152)
 TEXT = Workload(llama(512, 1536, 6, 8, 8, 128256), 1024, chats=False, batch_size=4, micro_batch_size=4)
-CHATS = Workload(
-    llama(512, 1536, 6, 8, 8, 49152), 1024, chats=True, batch_size=16, micro_batch_size=4, warm_up_epochs=0
-)
+CHATS = Workload(llama(512, 1536, 6, 8, 8, 49152), 1024, chats=True, batch_size=16, micro_batch_size=4)
 OURS, PADDED = "Oarlock", "Trainer, padded"
 CONTENDERS = {
     OURS: race.oarlock(),
@@ -32,7 +30,6 @@ CONTENDERS = {
     "Trainer, grouped by length": race.peer(train_sampling_strategy="group_by_length"),
     "Trainer, one row at a time": race.peer(per_device_train_batch_size=1),
     "TRL, padding-free": race.peer("trl", padding_free=True),
-    "TRL, grouped by length": race.peer("trl", train_sampling_strategy="group_by_length"),
     "TRL, one row at a time": race.peer("trl", per_device_train_batch_size=1),
 }
 

@@ -20,6 +20,7 @@ spec:
     precision: bf16
     zero: {stage: 3}
     activationCheckpointing: true
+    compile: {}
     optimizer: {learningRate: 1.0e-5}
     schedule: {name: Cosine, warmupSteps: 100}
     evaluation: {everySteps: 200, samples: 1024}

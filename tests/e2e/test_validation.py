@@ -98,7 +98,7 @@ def test_a_field_that_a_jobs_pinned_trainer_lacks_needs_a_newer_image(cluster):
         cluster.wait_for(lambda: cluster.status(name).get("phase") == "Suspended", "the operator to see it")
         cluster.patch("tj", name, {"status": {"image": "trainer:old", "group": group}}, "--subresource=status")
 
-    started("new", {"trainerRevision": 2})
+    started("new", {"defaultImageRevision": 2})
     cluster.patch("tj", "new", {"spec": {"trainer": {"deterministic": True}}})
 
     started("old", {})
@@ -108,6 +108,8 @@ def test_a_field_that_a_jobs_pinned_trainer_lacks_needs_a_newer_image(cluster):
             cluster.patch("tj", "old", {"spec": {"trainer": change}})
     cluster.patch("tj", "old", {"spec": {"image": "trainer:new", "trainer": {"deterministic": True}}})
     cluster.patch("tj", "old", {"spec": {"trainer": {"steps": 7}}})
+    with pytest.raises(ClusterError, match="trainer is older"):
+        cluster.patch("tj", "old", {"spec": {"image": None}})
 
 
 def test_an_ended_job_refuses_edits_that_would_do_nothing(cluster):

@@ -95,7 +95,7 @@ def test_each_field_since_the_first_release_is_marked_and_has_no_stored_default(
 def test_a_trainer_is_told_of_an_added_field_only_when_it_is_set(deterministic):
     world = World(job(trainer={**TRAINER, "deterministic": deterministic})).run_to_step(1)
     assert ("deterministic" in world.member(0).order.job_file["trainer"]) == deterministic
-    assert world.status.group.trainer_revision == additions.REVISION
+    assert world.status.group.default_image_revision == additions.REVISION
 
 
 LATER_VALUES = {

@@ -9,7 +9,7 @@ import sys
 import pytest
 import yaml
 
-from tests.trainer.harness import CORPUS, REPOSITORY, train
+from tests.trainer.harness import CORPUS, REPOSITORY, job, train
 from tests.trainer.specimens import write_rows
 
 pytestmark = pytest.mark.slow
@@ -48,9 +48,15 @@ def finetune(tmp_path, record_property):
         trainer["data"] |= {"train": str(train_file), "eval": str(eval_file), "sequenceLength": length}
         del trainer["epochs"]
         checkpoint = {"volume": spec["checkpoint"]["volume"], "everySteps": 1000}
-        job = {"name": example, "namespace": "default", "gpusPerNode": 0, "trainer": trainer, "checkpoint": checkpoint}
+        given = {
+            "name": example,
+            "namespace": "default",
+            "gpusPerNode": 0,
+            "trainer": trainer,
+            "checkpoint": checkpoint,
+        }
 
-        losses = [line["eval_loss"] for line in train(job, tmp_path / "volume").metrics]
+        losses = [line["eval_loss"] for line in train(given, tmp_path / "volume").metrics]
         record_property("evaluation loss", losses)
         assert losses[-1] < 0.8 * losses[0]
 
@@ -81,6 +87,30 @@ def test_smollm2_learns_a_way_to_answer_with_lora(finetune, tmp_path):
     files = [write_rows(tmp_path / f"{n}.jsonl", map(chat, some)) for n, some in enumerate([THINGS[2:], THINGS[:2]])]
     merged, adapter = finetune("chat-lora", *files, "Where is the boat?")
     assert merged == adapter == "Ahoy! No boat."
+
+
+def test_smollm2_has_the_same_losses_on_the_fast_paths_as_on_the_plain_one(tmp_path):
+    def take_the_plain_path():
+        from oarlock_trainer.step.paths import Chooser
+
+        Chooser._prove = lambda *_: None
+
+    lines = CORPUS.read_text().splitlines()
+    turns = [{"user": " ".join(lines[n : n + 1 + n % 4]), "assistant": lines[n + 5]} for n in range(8)]
+    chats = [{"messages": [{"role": role, "content": text} for role, text in one.items()]} for one in turns]
+    spec = job(
+        model={"nameOrPath": "HuggingFaceTB/SmolLM2-135M-Instruct"},
+        data={"train": write_rows(tmp_path / "chats.jsonl", chats), "sequenceLength": 256},
+        lora={},
+        steps=3,
+        optimizer={"learningRate": 5e-4},
+    )
+    fast, plain = train(spec, tmp_path / "fast"), train(spec, tmp_path / "plain", setup=take_the_plain_path)
+
+    assert "in chunks, and rows are packed" in fast.output
+    assert "from full logits" in plain.output
+    assert fast.losses == pytest.approx(plain.losses, abs=1e-4)
+    shutil.rmtree(tmp_path)  # Gigabytes.
 
 
 @pytest.mark.ci

@@ -132,3 +132,12 @@ def test_an_edit_clears_the_adjustments():
 
     assert world.end().adjustments is None
     assert list(world.tried.values()) == [(4, False), (2, False), (3, False)]
+
+
+def test_a_default_that_is_stated_later_takes_the_adjustments_place():
+    world = Gpus(lambda machine, *_: machine.report.attempt == 1 and FULL).run_to_step(2)
+    world.edit(trainer={**TRAINER, "globalBatchSize": 64, "microBatchSize": 4})
+    world.member(0).stop(Outcome.FAILED, WorkerFailure("WorkerCrashed", "boom", exit_code=1))
+
+    assert world.end().adjustments is None
+    assert list(world.tried.values()) == [(4, False), (2, False), (4, False)]

@@ -1279,9 +1279,12 @@ spec:
                         description: Under Kueue.
                   defaultImage:
                     type: string
-                  trainerRevision:
+                  defaultImageRevision:
                     type: integer
-                    description: The newest revision of the spec that the job's image is taken to know. Unset is 1.
+                    description: The newest revision of the spec that the default image is taken to know. Unset is 1.
+                  imageRevision:
+                    type: integer
+                    description: The same for spec.image.
                   podDefaults:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
@@ -1470,17 +1473,23 @@ spec:
           message: optimizer.name cannot change once there is a checkpoint; fork a new job with checkpoint.startFrom
           fieldPath: .spec.trainer.optimizer.name
         - rule: '!(has(self.spec.trainer) && has(self.spec.trainer.data) && has(self.spec.trainer.data.isolateDocuments) &&
-            self.spec.trainer.data.isolateDocuments != false) || (has(oldSelf.spec.trainer) && has(oldSelf.spec.trainer.data)
-            && has(oldSelf.spec.trainer.data.isolateDocuments) && oldSelf.spec.trainer.data.isolateDocuments != false) ||
-            !has(oldSelf.status) || !has(oldSelf.status.image) || (has(oldSelf.status.group) && has(oldSelf.status.group.trainerRevision)
-            && oldSelf.status.group.trainerRevision >= 2) || (has(self.spec.image) && self.spec.image != oldSelf.status.image)'
+            self.spec.trainer.data.isolateDocuments != false) || !has(oldSelf.status) || !has(oldSelf.status.image) || (has(self.spec.image)
+            ? ((has(oldSelf.spec.trainer) && has(oldSelf.spec.trainer.data) && has(oldSelf.spec.trainer.data.isolateDocuments)
+            && oldSelf.spec.trainer.data.isolateDocuments != false) || self.spec.image != oldSelf.status.image || has(oldSelf.status.group)
+            && has(oldSelf.status.group.imageRevision) && oldSelf.status.group.imageRevision >= 2) : ((has(oldSelf.spec.trainer)
+            && has(oldSelf.spec.trainer.data) && has(oldSelf.spec.trainer.data.isolateDocuments) && oldSelf.spec.trainer.data.isolateDocuments
+            != false && !has(oldSelf.spec.image)) || has(oldSelf.status.group) && has(oldSelf.status.group.defaultImageRevision)
+            && oldSelf.status.group.defaultImageRevision >= 2))'
           message: 'this job''s trainer is older than trainer.data.isolateDocuments: in the same edit, set spec.image to a
             newer trainer image'
           fieldPath: .spec.trainer.data.isolateDocuments
         - rule: '!(has(self.spec.trainer) && has(self.spec.trainer.deterministic) && self.spec.trainer.deterministic != false)
-            || (has(oldSelf.spec.trainer) && has(oldSelf.spec.trainer.deterministic) && oldSelf.spec.trainer.deterministic
-            != false) || !has(oldSelf.status) || !has(oldSelf.status.image) || (has(oldSelf.status.group) && has(oldSelf.status.group.trainerRevision)
-            && oldSelf.status.group.trainerRevision >= 2) || (has(self.spec.image) && self.spec.image != oldSelf.status.image)'
+            || !has(oldSelf.status) || !has(oldSelf.status.image) || (has(self.spec.image) ? ((has(oldSelf.spec.trainer) &&
+            has(oldSelf.spec.trainer.deterministic) && oldSelf.spec.trainer.deterministic != false) || self.spec.image !=
+            oldSelf.status.image || has(oldSelf.status.group) && has(oldSelf.status.group.imageRevision) && oldSelf.status.group.imageRevision
+            >= 2) : ((has(oldSelf.spec.trainer) && has(oldSelf.spec.trainer.deterministic) && oldSelf.spec.trainer.deterministic
+            != false && !has(oldSelf.spec.image)) || has(oldSelf.status.group) && has(oldSelf.status.group.defaultImageRevision)
+            && oldSelf.status.group.defaultImageRevision >= 2))'
           message: 'this job''s trainer is older than trainer.deterministic: in the same edit, set spec.image to a newer trainer
             image'
           fieldPath: .spec.trainer.deterministic

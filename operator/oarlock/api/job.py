@@ -77,11 +77,15 @@ def _known_to_its_trainer(path: tuple[str, ...], field: FieldInfo, revision: int
         is_scalar = isinstance(field.default, int | float | str)
         return " && ".join([*there, *([f"{job}.spec.{name} != {json.dumps(field.default)}"] if is_scalar else [])])
 
-    pinned = "oldSelf.status.group.trainerRevision"
+    def knows(record: str) -> str:
+        pinned = f"oldSelf.status.group.{record}"
+        return f"has(oldSelf.status.group) && has({pinned}) && {pinned} >= {revision}"
+
+    on_its_own_image = f"({in_use('oldSelf')}) || self.spec.image != oldSelf.status.image || {knows('imageRevision')}"
+    on_the_default = f"({in_use('oldSelf')} && !has(oldSelf.spec.image)) || {knows('defaultImageRevision')}"
     return Rule(
-        f"!({in_use('self')}) || ({in_use('oldSelf')}) || !has(oldSelf.status) || !has(oldSelf.status.image) || "
-        f"(has(oldSelf.status.group) && has({pinned}) && {pinned} >= {revision}) || "
-        "(has(self.spec.image) && self.spec.image != oldSelf.status.image)",
+        f"!({in_use('self')}) || !has(oldSelf.status) || !has(oldSelf.status.image) || "
+        f"(has(self.spec.image) ? ({on_its_own_image}) : ({on_the_default}))",
         f"this job's trainer is older than {name}: in the same edit, set spec.image to a newer trainer image",
         f".spec.{name}",
     )

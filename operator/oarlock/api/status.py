@@ -248,8 +248,10 @@ class Group(StatusModel):
     gang: Gang | None = None
 
     default_image: str | None = None
-    trainer_revision: int | None = None
-    """The newest revision of the spec that the job's image is taken to know. Unset is 1."""
+    default_image_revision: int | None = None
+    """The newest revision of the spec that the default image is taken to know. Unset is 1."""
+    image_revision: int | None = None
+    """The same for spec.image."""
     pod_defaults: Json = {}
     pod_hash: str = ""
     run_hash: str = ""

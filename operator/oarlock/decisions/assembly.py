@@ -4,7 +4,7 @@ from oarlock.api import additions
 from oarlock.api.job import RENDEZVOUS_PORTS
 from oarlock.api.problems import find_problem
 from oarlock.api.status import Attempt, Stage
-from oarlock.decisions import deadlines, elasticity, gangs, members, placement, revisions
+from oarlock.decisions import deadlines, elasticity, gangs, gpu_memory, members, placement, revisions
 from oarlock.decisions.draft import Draft, Seat
 from oarlock.decisions.observation import Pod
 
@@ -56,14 +56,14 @@ def _take_up_spec(draft: Draft) -> None:
     if status.start_time is None:
         # Pinned, so that upgrading the operator cannot give one job two versions of its code.
         status.start_time, group.default_image = draft.now, platform.trainer_image
-        group.pod_defaults = platform.pod_defaults
+        group.pod_defaults, group.default_image_revision = platform.pod_defaults, additions.REVISION
     if group.held_at_generation is not None:
         group.held_at_generation, status.restarts = None, 0
         group.next_attempt_at, group.fruitless_attempts = None, 0
-    if status.image != (image := draft.spec.image or group.default_image):
-        # Back on its pinned image, a job may be on a trainer of any age.
-        group.trainer_revision = additions.REVISION if status.image is None or draft.spec.image else None
-        status.image = image
+    if draft.spec.image not in (None, status.image):
+        group.image_revision = additions.REVISION
+    status.image = draft.spec.image or group.default_image
+    gpu_memory.yield_to_the_user(draft)
     hashes = revisions.pod_hash(draft.spec), revisions.run_hash(draft.spec)
     if hashes[0] != group.pod_hash:
         group.members, group.setback = [], None

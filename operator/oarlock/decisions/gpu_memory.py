@@ -35,6 +35,18 @@ def adjusted(trainer: Trainer, adjustments: Adjustments | None) -> Trainer:
     return trainer.model_copy(update=adjustments.model_dump(exclude_none=True)) if adjustments else trainer
 
 
+def yield_to_the_user(draft: Draft) -> None:
+    """Stating a default restarts nothing, so it must take an adjustment's place here."""
+    trainer, changes = draft.spec.trainer, draft.status.adjustments
+    if trainer is None or changes is None:
+        return
+    if _states_micro_batch(trainer):
+        changes.micro_batch_size = None
+    if "activation_checkpointing" in trainer.model_fields_set:
+        changes.activation_checkpointing = None
+    draft.status.adjustments = changes if changes.as_json() else None
+
+
 def held_by_others_bytes(message: str) -> int | None:
     """What other processes hold of the GPU, or 0 if that is too little to matter. None if the message does not tell."""
     found = {name: re.findall(pattern, message) for name, pattern in _FIGURES.items()}

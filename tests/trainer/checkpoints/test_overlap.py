@@ -67,3 +67,12 @@ def test_the_memory_is_taken_ahead_if_a_save_will_need_it(checkpoint, reserved, 
         assert len(blocks) == 1 or (bool(blocks[-1].memory), blocks[-1]) == (reserved, blocks[1])
 
     assert len(train(job(checkpoint), tmp_path, setup=before_step(None, look)).losses) == 4
+
+
+def test_a_copy_that_fails_on_one_rank_ends_the_attempt(tmp_path):
+    def refuse(*_):
+        raise RuntimeError("the copy failed")
+
+    faults = [setups.before_call(snapshot, "_copy_from_host", refuse, rank=1)]
+    run = train(job({"everySeconds": 1}, steps=10**6), tmp_path, 2, setup=faults, check=False)
+    assert (run.exit_codes, run.output.count("RuntimeError: the copy failed") >= 2) == ([1, 1], True)

@@ -16,7 +16,10 @@ CONFIGS = {
     "scaled": {**_SMALL, "model_type": "granite", "logits_scaling": 0.125},
     "capped": {
         **_SMALL,
-        "model_type": "gemma3_text", "head_dim": 8, "final_logit_softcapping": 0.25, "sliding_window": 8,
+        "model_type": "gemma3_text",
+        "head_dim": 8,
+        "final_logit_softcapping": 0.25,
+        "sliding_window": 8,
         "layer_types": ["sliding_attention", "full_attention"],
     },
     "biased": {**harness.LLAMA, "model_type": "phi"},

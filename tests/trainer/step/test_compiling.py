@@ -8,7 +8,7 @@ import torch
 from oarlock_agent import client
 from oarlock_trainer import activity
 from tests.trainer import reference
-from tests.trainer.harness import CORPUS, before_step, train
+from tests.trainer.harness import CORPUS, before_step, stop_after, train
 from tests.trainer.specimens import final_weights
 from tests.trainer.step.architectures import (
     assert_trains_as_plain_pytorch,
@@ -102,6 +102,16 @@ def test_a_compiler_that_is_wrong_or_fails_is_not_used(backend, said, specimens,
     (objection,) = objections(run)
     assert objection.startswith("Nothing is compiled") and said in objection
     assert_trains_as_plain_pytorch(run, tmp_path / "llama")
+
+
+@pytest.mark.slow
+def test_a_resume_does_not_take_up_code_that_one_rank_found_wrong(specimens, tmp_path):
+    def wrong_on_rank_1(graph, inputs):
+        return wrong(graph, inputs) if torch.distributed.get_rank() else graph
+
+    spec, setup = job("llama", tmp_path, specimens, compile={"backend": "test"}), with_backend(wrong_on_rank_1)
+    assert paths(train(spec, tmp_path / "volume", 2, setup=[setup, stop_after(1)]))["compiles"] is False
+    assert_trains_as_plain_pytorch(train(spec, tmp_path / "volume", 2, setup=setup), tmp_path / "llama")
 
 
 @pytest.mark.slow

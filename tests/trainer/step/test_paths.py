@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from oarlock_trainer.engines import zero
-from oarlock_trainer.step import attention, cross_entropy, model_proofs
+from oarlock_trainer.step import attention, cross_entropy
+from oarlock_trainer.step.model_proofs import ModelProofs
 from tests.trainer import reference
 from tests.trainer.harness import before_step, stop_after, train
 from tests.trainer.specimens import final_weights
@@ -95,6 +96,16 @@ def test_a_path_that_differs_or_raises_is_not_taken(change, stage, said, specime
     assert_trains_as_plain_pytorch(run, model)
 
 
+def test_positions_that_hardly_show_in_the_logits_are_still_checked(specimens, tmp_path):
+    def faintly_ignores_positions(model):
+        ignores_positions(model)
+        model.transformer.wte.register_forward_hook(lambda _, __, embeddings: 32 * embeddings)
+
+    spec = job("gpt2", tmp_path, specimens, precision="bf16", steps=1)
+    run = train(spec, tmp_path / "volume", setup=altered(faintly_ignores_positions))
+    assert "packed rows' embeddings differ" in objections(run)[0]
+
+
 def test_an_adapter_on_the_output_layer_needs_the_full_logits(specimens, tmp_path):
     spec = job("llama", tmp_path, specimens, lora={"targetModules": ["lm_head"]})
     run = train(spec, tmp_path / "volume")
@@ -123,7 +134,7 @@ def test_a_full_gpu_is_no_reason_to_leave_a_path(specimens, tmp_path):
         def packing(_):
             raise torch.OutOfMemoryError("CUDA out of memory.")
 
-        model_proofs.ModelProofs.packing = packing
+        ModelProofs.packing = packing
 
     run = train(job("llama", tmp_path, specimens), tmp_path / "volume", setup=fill, check=False)
     assert (run.exit_codes, objections(run)) == ([1], [])
@@ -150,7 +161,7 @@ def test_the_proofs_leave_the_random_state_alone(specimens, tmp_path):
 
 def test_a_resume_keeps_its_choice_until_the_machine_changes(specimens, tmp_path):
     def proofs_fail():
-        model_proofs.ModelProofs.packing = lambda _: 1 / 0
+        ModelProofs.packing = lambda _: 1 / 0
 
     def another_machine():
         from oarlock_trainer import devices
@@ -176,6 +187,8 @@ def test_a_resume_keeps_its_choice_until_the_machine_changes(specimens, tmp_path
 )
 def test_the_variable_length_kernel_is_used_where_it_holds(fault, said, specimens, tmp_path):
     def no_loop(loop):
+        from oarlock_trainer.step import attention
+
         attention._row_by_row_uncompiled = None
 
     spec = job("capped", tmp_path, specimens, config={"final_logit_softcapping": 30.0}, precision="bf16")

@@ -207,7 +207,7 @@ class Checkpoints:
         def write() -> list[float]:
             try:
                 if not blocking:
-                    self._finish_the_copy(finish_copy)
+                    self._peers.each(lambda: self._finish_the_copy(finish_copy))
                 copied_at = time.monotonic()
                 kept_losses = self._saver.save(contents, manifest, self.on_commit)
             except OSError:

@@ -1,6 +1,7 @@
 """Copy a rank's state into reused host memory, so that training can go on while it is written."""
 
 import copy
+import functools
 import mmap
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -145,8 +146,8 @@ class _Block:
         whole[:: mmap.PAGESIZE].zero_()
         if gpu:  # In place, because torch's pinned allocator rounds up to a power of two.
             with torch.cuda.device(gpu):
-                torch.cuda.check_error(torch.cuda.cudart().cudaHostRegister(whole.data_ptr(), len(whole), 0))  # type: ignore[no-untyped-call]
-            self._pinned_at = whole.data_ptr()
+                error = torch.cuda.cudart().cudaHostRegister(whole.data_ptr(), len(whole), 0)  # type: ignore[no-untyped-call]
+            self._pinned_at = None if int(error) else whole.data_ptr()  # Unpinned, the copy is only slower.
 
     def unpin(self) -> None:
         if self._pinned_at is not None:
@@ -165,11 +166,16 @@ def _copy_from_host(pairs: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
 
 def _copy_from_gpu(pairs: list[tuple[torch.Tensor, torch.Tensor]], gpu: torch.device, updated: Any) -> None:
     """On a stream of its own, beside the next step's kernels."""
-    stream = torch.cuda.Stream(gpu)  # type: ignore[no-untyped-call]
-    with torch.cuda.device(gpu), torch.cuda.stream(stream):
+    with torch.cuda.device(gpu), torch.cuda.stream(stream := _stream_of(gpu)):
         stream.wait_event(updated)
         for target, source in _in_chunks(pairs):
             target.copy_(source)  # It waits for this stream alone.
+
+
+@functools.cache
+def _stream_of(gpu: torch.device) -> Any:
+    """torch hands out a few streams in turn, so new ones would soon be DeepSpeed's or NCCL's."""
+    return torch.cuda.Stream(gpu)  # type: ignore[no-untyped-call]
 
 
 def _gpu_of(content: Any) -> torch.device | None:

@@ -1,5 +1,6 @@
 """When two ways to compute something agree."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 
@@ -8,6 +9,7 @@ import torch
 from oarlock_trainer import devices
 from oarlock_trainer.errors import one_line
 
+_PIECE = 2**22
 _NO_MEMORY = re.compile(r"out of memory|ALLOC_FAILED|can't allocate memory")
 
 
@@ -25,8 +27,11 @@ def tolerance(dtype: torch.dtype, device: torch.device, whole_model: bool = Fals
 def require_close(what: str, ours: Sequence[torch.Tensor], plain: Sequence[torch.Tensor], most: float) -> None:
     """By the norm of each difference, as a share of the plain tensor's. Where that is not finite, it cannot judge."""
     for one, other in zip(ours, plain, strict=True):
-        difference, size = float((one.double() - other.double()).norm()), float(other.double().norm())
-        if other.isfinite().all() and not difference <= most * size:
+        # In pieces, since a chunk of logits in fp64 would take gigabytes at the step's peak.
+        pieces = zip(*(torch.split(x.flatten(), _PIECE) for x in (one, other)), strict=True)
+        squares = sum(torch.stack([(a.double() - b).square().sum(), b.double().square().sum()]) for a, b in pieces)
+        difference, size = torch.as_tensor(squares).sqrt().tolist()
+        if math.isfinite(size) and not difference <= most * size:
             raise Differs(f"{what} differ from the plain path's by {difference / max(size, 1e-30):.2%}")
 
 

@@ -11,6 +11,7 @@ from torch._dynamo.callback import callback_handler
 from torch._dynamo.exc import TorchDynamoException
 
 from oarlock_trainer import activity, devices
+from oarlock_trainer.group import Group
 from oarlock_trainer.models import blocks_of
 from oarlock_trainer.step.comparison import Differs, objection, reason, require_close, tolerance
 from oarlock_trainer.step.paths import Paths, announce
@@ -29,9 +30,12 @@ class Compiler:
         self.compilations = 0
         self._backend, self._paths, self._device, self._dtype = backend, paths, device, dtype
         self._works, self._is_a_resume = paths.compiles is not False, paths.compiles is not None
+        self._difference: str | None = None
         self._compiled: dict[Function, Function] = {}
         self._watching = contextlib.ExitStack()
         torch._dynamo.config.recompile_limit = _MOST_GRAPHS
+        # A model's floats are constants. As symbols, they have each graph traced twice, and once past the cache.
+        torch._dynamo.config.specialize_float = True
         # Or sizes that happen to be equal in the first micro-batch would be taken to be equal always.
         torch.fx.experimental._config.use_duck_shape = False
         callback_handler.register_start_callback(self._began)
@@ -53,6 +57,18 @@ class Compiler:
             return self._call(plain, *arguments)
 
         return run
+
+    def agree(self, group: Group) -> None:
+        """Collective. If one rank has given up, all do, and `paths` gets the choice for a resume to keep.
+
+        An error, such as a missing compiler, may be mended, and so only a difference is kept.
+        """
+        verdicts = group.gather((self._works, self._difference))
+        self._works = all(works for works, _ in verdicts)
+        if difference := next(filter(None, (difference for _, difference in verdicts)), None):
+            self._paths.compiles, self._paths.objections[_INSTEAD] = False, difference
+        elif self._paths.compiles is not False:
+            self._paths.compiles = self._works or None
 
     def _run_block(self, block: Any, own_forward: Function, ragged: bool, /, *arguments: Any, **options: Any) -> Any:
         if not block.training:  # Evaluation would need graphs of its own, for shapes of its own.
@@ -100,10 +116,9 @@ class Compiler:
         try:
             if not draws:  # Compiled dropout has other masks.
                 require_close("compiled results", ours, expected, tolerance(self._dtype, self._device, True))
-        except Differs as error:  # A resume keeps this choice. An error, such as a missing compiler, may be mended.
-            self._paths.compiles, self._paths.objections[_INSTEAD] = False, reason(error)
+        except Differs as error:
+            self._difference = reason(error)
             raise
-        self._paths.compiles = True
 
     def _give_up(self, why: str) -> None:
         self._works = False

@@ -16,6 +16,7 @@ import transformers
 from oarlock_trainer.data.batches import Collator, Targets
 from oarlock_trainer.data.encoding import Sample
 from oarlock_trainer.engines import Engine
+from oarlock_trainer.models import blocks_of
 from oarlock_trainer.step import attention
 from oarlock_trainer.step.chunked_loss import ChunkedLoss, vocabulary_of
 from oarlock_trainer.step.comparison import Differs, require_close, tolerance
@@ -26,6 +27,7 @@ from oarlock_trainer.step.loss import Forward, logits_of
 T = TypeVar("T")
 
 _ROW_LENGTHS = (5, 9, 6)
+_EMBEDDING_TOLERANCE = 0.01
 _TINY, _HUGE = 2.0**-24, 2.0**40
 _RAW_LOGITS = (_TINY, _HUGE, 0.0, 1.0, -4.0, 16.0, -64.0, 256.0)
 
@@ -42,10 +44,13 @@ class ModelProofs:
             Sample(ids, np.arange(len(ids)) >= (1 if causal else len(ids) // 2)) for ids in rows
         )
         self._plain: torch.Tensor | None = None
+        self._embedded: Callable[[], torch.Tensor] | None = None
+        """What entered the first block in the last pass, at the positions with a loss."""
 
     def plain(self) -> None:
         """The others compare with this."""
         self._plain = self._run(logits_of)
+        self._plain_embedded = self._embedded
 
     def logit_transform(self) -> LogitTransform | None:
         """Measured on known values in the place of the output layer's, since real ones may be too small for a cap."""
@@ -93,6 +98,10 @@ class ModelProofs:
             if others.isnan().any() and self._plain.isfinite().all():
                 raise Differs("one row would leak into the next, as it does through recurrent or convolutional layers")
             self._require_close("packed rows' logits", *(x - x.mean(-1, keepdim=True) for x in (others, self._plain)))
+        if self._embedded and self._plain_embedded and self._engine.stage == 0:
+            # Here rounding has yet to add up, so that a wrong position shows also in 16 bits.
+            embedded, plain = self._embedded()[poisoned - 1 :], self._plain_embedded()
+            require_close("packed rows' embeddings", [embedded], [plain], _EMBEDDING_TOLERANCE)
         return shapes
 
     @contextlib.contextmanager
@@ -115,7 +124,15 @@ class ModelProofs:
     def _run(self, read: Callable[[Forward, Targets], T], packed: bool = False) -> T | None:
         rows = [self._first, *self._rows] if packed else self._rows
         batch = dataclasses.replace(self._collator, packs=packed).micro_batch(rows)
-        results = list(self._engine.predict(iter([batch]), read))
+
+        def keep(_: object, inputs: tuple[torch.Tensor, ...]) -> None:
+            if inputs:
+                hidden = inputs[0].clone()
+                self._embedded = lambda: hidden.flatten(0, 1)[batch.targets.positions]
+
+        block = next(blocks_of(self._model), None)
+        with block.register_forward_pre_hook(keep) if block else contextlib.nullcontext():
+            results = list(self._engine.predict(iter([batch]), read))
         return results[0] if results else None
 
     def _require_close(self, what: str, ours: torch.Tensor, plain: torch.Tensor) -> None:

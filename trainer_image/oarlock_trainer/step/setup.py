@@ -48,7 +48,8 @@ class Step:
         if chosen.logit_transform:
             self.loss = ChunkedLoss(engine.model, LogitTransform(*chosen.logit_transform))
 
-        self._compiler, self._kept_compilations = None, 0
+        self._group, self._compiler = group, None
+        self._kept_compilations: int | None = None
         if spec.compile:
             self._cache = CompileCache(caches, group, engine.stage)
             self._compiler = Compiler(spec.compile.backend, chosen, group.device, dtype)
@@ -57,10 +58,17 @@ class Step:
                 self.loss.softmax_step = self._compiler.compiled(self.loss.softmax_step)
 
     def ended(self) -> None:
-        """Call it after each step."""
-        if self._compiler and self._compiler.compilations > self._kept_compilations:
+        """Collective. Call it after each step."""
+        if self._compiler is None:
+            return
+        if self._kept_compilations is None:
+            self._compiler.agree(self._group)
+        if self._compiler.compilations != self._kept_compilations:
             self._kept_compilations = self._compiler.compilations
             self._cache.keep()
 
     def as_json(self) -> Json:
+        """Collective."""
+        if self._compiler:
+            self._compiler.agree(self._group)
         return dataclasses.asdict(self._paths)
