@@ -25,6 +25,10 @@ REFUSED = {
     "no nodes": (SCRIPT | {"nodes": 0}, "spec.nodes"),
     "stage 4": (tiny(zero={"stage": 4}), "spec.trainer.zero.stage"),
     "fp16 on CPU": (tiny(precision="fp16"), "spec.trainer.precision"),
+    "isolated sources": (
+        tiny(task="Seq2Seq", data=TINY["trainer"]["data"] | {"isolateDocuments": True}),
+        "spec.trainer.data.isolateDocuments",
+    ),
     "a typo": (SCRIPT | {"recovery": {"maxRestart": 1}}, 'unknown field "spec.recovery.maxRestart"'),
     "minNodes above nodes": (SCRIPT | {"minNodes": 3}, "spec.minNodes"),
     "trainer without a volume": (TINY | {"checkpoint": None}, "spec.checkpoint"),

@@ -130,10 +130,10 @@ def attend(
 ) -> tuple[torch.Tensor, None]:
     """As transformers calls it."""
     if not isinstance(attention_mask, CausalMask) or "cu_seq_lens_q" not in options:
-        raise NotImplementedError("its layers are not told where the rows start")
+        raise NotImplementedError("the model does not pass the rows' starts on to its attention")
     for name in _NOT_SUPPORTED:
         if options.get(name) is not None:
-            raise NotImplementedError(f"its attention takes {name}")
+            raise NotImplementedError(f"the model's attention takes {name}")
     tensors = query[0].transpose(0, 1), key[0].transpose(0, 1), value[0].transpose(0, 1)
     rest = options["cu_seq_lens_q"], attention_mask.window, scaling
     if module.config._attn_implementation == VARIABLE_LENGTH and not dropout:  # The kernel has no dropout.
@@ -146,7 +146,7 @@ def attend(
 def _mask(config: Any, local_size: int | None = None, use_vmap: bool = False, **_: Any) -> CausalMask:
     # Rows that are short enough for a proof would not show either.
     if use_vmap or getattr(config, "attention_chunk_size", None):
-        raise NotImplementedError("its attention mask is neither causal nor a sliding window")
+        raise NotImplementedError("the model's attention mask is neither causal nor a sliding window")
     return CausalMask(local_size)
 
 

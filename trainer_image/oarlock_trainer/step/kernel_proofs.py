@@ -35,7 +35,7 @@ def prove_cross_entropy(transform: LogitTransform, dtype: torch.dtype, device: t
         return torch.nn.functional.cross_entropy(logits, labels, reduction="sum")
 
     shapes = [(positions, features), (vocabulary, features), (vocabulary,)]
-    _compare("its loss and gradients", fast, plain, shapes, dtype, device)
+    _compare("the chunked loss and its gradients", fast, plain, shapes, dtype, device)
 
 
 def prove_variable_length(shape: AttentionShape, dtype: torch.dtype, device: torch.device) -> None:

@@ -80,7 +80,9 @@ class ModelProofs:
         scores = self._run(ChunkedLoss(self._model, transform).scores)
         if scores is not None and self._plain is not None:
             plain = torch.nn.functional.cross_entropy(self._plain, scores.labels, reduction="none")
-            self._require_close("its losses", scores.losses + 1, plain + 1)  # Plus 1, since losses may all be near 0.
+            self._require_close(
+                "chunked losses", scores.losses + 1, plain + 1
+            )  # Plus 1, since losses may all be near 0.
 
     def packing(self) -> set[AttentionShape]:
         """The first row is all NaN, which shows the faintest leak into the others, even with random weights."""

@@ -64,7 +64,10 @@ class Chooser:
             with devices.same_random_state(self._group.device):
                 self._prove(paths, proofs)
         if self._spec.data.isolate_documents and paths.attention is None:
-            raise InvalidConfig(f"trainer.data.isolateDocuments needs packed rows, but {paths.objections[_PADDED]}")
+            raise InvalidConfig(
+                f"trainer.data.isolateDocuments needs packed rows, but {paths.objections[_PADDED]}. "
+                "Remove it, or give each document as a row of input_ids."
+            )
         for instead, why in paths.objections.items() if self._group.leads else ():
             announce(instead, why)
         loss = "in chunks" if paths.logit_transform else "from full logits"
@@ -93,7 +96,9 @@ class Chooser:
 
     def _prove_packing(self, paths: Paths, proofs: ModelProofs) -> str | None:
         if (own := self._engine.model.config._attn_implementation) != attention.PLAIN:
-            return f"the model's attention is {own}, and not {attention.PLAIN}"
+            return (
+                f"the model's attention is {own}, by its type or its config, and only {attention.PLAIN} can be packed"
+            )
         shapes: set[kernel_proofs.AttentionShape] = set()
         if why := self._objection(lambda: shapes.update(proofs.packing())):
             return why
