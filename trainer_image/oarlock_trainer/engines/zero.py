@@ -12,6 +12,7 @@ from accelerate import Accelerator, DeepSpeedPlugin, PartialState
 from deepspeed.runtime.base_optimizer import ZeROOptimizer
 from deepspeed.runtime.fp16.unfused_optimizer import FP16_UnfusedOptimizer
 from deepspeed.runtime.zero.partition_parameters import ZeroParamStatus
+from deepspeed.runtime.zero.stage_1_and_2 import DeepSpeedZeroOptimizer
 
 from oarlock.api.base import Json
 from oarlock_trainer import cores, devices, on_cpus, optimization
@@ -58,7 +59,7 @@ class ZeroEngine:
             on_cpus.return_gathered_layers(self.deepspeed)
         if isinstance(self.deepspeed.optimizer, FP16_UnfusedOptimizer):
             _undo_trial_step(self.deepspeed.optimizer)
-        if self._stage in (1, 2):
+        if isinstance(self.deepspeed.optimizer, DeepSpeedZeroOptimizer):
             _take_norms_in_pieces(self.deepspeed.optimizer)
         if spec.zero.offload_optimizer and os.environ.get("OMP_NUM_THREADS") == "1":  # torchrun's choice.
             self.deepspeed._take_model_step = cores.threads(cores.per_rank())(self.deepspeed._take_model_step)
