@@ -17,7 +17,7 @@ _report, _samples, _steps = client.report, [], []
 
 
 def note_samples(module, inputs):
-    if isinstance(module, torch.nn.Embedding):
+    if isinstance(module, torch.nn.Embedding) and module.training:  # Not the start-up proofs.
         _samples.extend(row for row in inputs[0].tolist() if len(row) > _PADDING_TOKENS)
 
 
