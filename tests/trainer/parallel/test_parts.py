@@ -121,7 +121,8 @@ def test_a_tensor_group_shares_a_batch_and_sums_four_activations_a_layer(models,
         seen, all_reduce = {"inputs": [], "sums": 0}, torch.distributed.all_reduce
 
         def counted(tensor, *arguments, **options):
-            seen["sums"] += tensor.ndim > 1  # Weights' gradients and norms travel flat.
+            # Gradients of weights travel flat, and the export comes after the update.
+            seen["sums"] += tensor.ndim > 1 and loop.engine.deepspeed.global_steps == 0
             note(tmp_path, seen)
             return all_reduce(tensor, *arguments, **options)
 
