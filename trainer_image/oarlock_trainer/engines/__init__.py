@@ -29,8 +29,7 @@ class Engine(Protocol):
     """The DeepSpeedEngine, which checkpoints save and load."""
     model: Any
     """The Hugging Face model that this rank runs, which may be a part of the whole."""
-    stage: int
-    """Of the pipeline, or 0."""
+    pipeline_stage: int
     whole_model: Any
     """For counting parameters: it need not hold their values."""
     share: Share

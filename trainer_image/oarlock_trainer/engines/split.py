@@ -36,7 +36,7 @@ class SplitEngine(ZeroEngine):
         self._mesh = Mesh.of(settings.spec.parallel, self._group.size)
         self._place = self._mesh.topology().get_coord(self._group.rank)
         self._part = Part(blueprint, settings.spec, self._place.pipe)
-        self.model, self.whole_model, self.stage = self._part.model, self._part.whole, self._part.stage
+        self.model, self.whole_model, self.pipeline_stage = self._part.model, self._part.whole, self._part.stage
         self.share = Share(self._place.data, self._mesh.data, settings.spec.micro_batch_size, self._mesh.pipeline > 1)
         # The ranks of a tensor group all have the last stage's outputs, and one of them speaks for all.
         self._has_results = self._part.is_last and self._place.model == 0
@@ -53,7 +53,7 @@ class SplitEngine(ZeroEngine):
                 deepspeed.zero.Init(block, replicas, config_dict_or_path=config, mpu=self._grid)
 
         self._part.build(self._group.device, with_weights, self._tensor_group, scatter)
-        self._gather_whole_blocks_if_compiled(settings)
+        self._prepare_for_compiling(settings)
         # Stages load at their own pace, and DeepSpeed's groups wait only for minutes.
         self._group.sum([0])
         with blamed_on("trainer.deepspeed"):

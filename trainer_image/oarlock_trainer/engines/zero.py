@@ -31,7 +31,7 @@ _NORM_ELEMENTS = 2**24
 
 
 class ZeroEngine:
-    stage = 0
+    pipeline_stage = 0
 
     def __init__(self, settings: Settings, group: Group, blueprint: Blueprint, with_weights: bool) -> None:
         spec = settings.spec
@@ -80,16 +80,17 @@ class ZeroEngine:
         assert accelerator.num_processes == group.size
         # Under ZeRO-3 the plugin has transformers split each layer as it is made.
         self.model = self.whole_model = model = blueprint.build(group.device, str(spec.precision), with_weights)
-        self._gather_whole_blocks_if_compiled(settings)
+        self._prepare_for_compiling(settings)
         with blamed_on("trainer.deepspeed"):
             return accelerator.prepare(model, optimization.optimizer(model, settings))[0]
 
-    def _gather_whole_blocks_if_compiled(self, settings: Settings) -> None:
-        """ZeRO-3's hooks on each layer inside a block would cut its graph into pieces."""
-        if settings.spec.compile and settings.spec.lora:
+    def _prepare_for_compiling(self, settings: Settings) -> None:
+        if not settings.spec.compile:
+            return
+        if settings.spec.lora:
             # ZeRO-3 frees a block's weights at its input's gradient. The first block then also has the others' graph.
             self.model.enable_input_require_grads()
-        if settings.spec.compile and self._stage == 3:
+        if self._stage == 3:  # Its hooks on each layer inside a block would cut the block's graph into pieces.
             for block in blocks_of(self.model):
                 deepspeed.utils.set_z3_leaf_module(block, True)
 

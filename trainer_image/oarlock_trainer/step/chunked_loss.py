@@ -17,7 +17,7 @@ class ChunkedLoss:
 
     def __init__(self, model: Any, transform: LogitTransform) -> None:
         self._model, self._head = model, model.get_output_embeddings()
-        self.transform = transform
+        self._transform = transform
         self.softmax_step: Callable[..., Any] = cross_entropy.softmax_step
 
     def summed(self, forward: Forward, targets: Targets, gradient_scale: float) -> torch.Tensor:
@@ -39,7 +39,7 @@ class ChunkedLoss:
     def _operation(self) -> CrossEntropy:
         head = self._head
         group, first_token = getattr(head, "mp_group", None), getattr(head, "vocab_start_index", 0)
-        return CrossEntropy(self.transform, vocabulary_of(head), group, first_token, self.softmax_step)
+        return CrossEntropy(self._transform, vocabulary_of(head), group, first_token, self.softmax_step)
 
     def _inputs(self, hidden: torch.Tensor, targets: Targets) -> tuple[Any, Any, Any, torch.Tensor]:
         return (

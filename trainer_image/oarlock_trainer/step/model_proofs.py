@@ -100,7 +100,7 @@ class ModelProofs:
             if others.isnan().any() and self._plain.isfinite().all():
                 raise Differs("one row would leak into the next, as it does through recurrent or convolutional layers")
             self._require_close("packed rows' logits", *(x - x.mean(-1, keepdim=True) for x in (others, self._plain)))
-        if self._embedded and self._plain_embedded and self._engine.stage == 0:
+        if self._embedded and self._plain_embedded and self._engine.pipeline_stage == 0:
             # Here rounding has yet to add up, so that a wrong position shows also in 16 bits.
             embedded, plain = self._embedded()[poisoned - 1 :], self._plain_embedded()
             require_close("packed rows' embeddings", [embedded], [plain], _EMBEDDING_TOLERANCE)

@@ -51,7 +51,7 @@ class Step:
         self._group, self._compiler = group, None
         self._kept_compilations: int | None = None
         if spec.compile:
-            self._cache = CompileCache(caches, group, engine.stage)
+            self._cache = CompileCache(caches, group, engine.pipeline_stage)
             self._compiler = Compiler(spec.compile.backend, chosen, group.device, dtype)
             self._compiler.compile_blocks(engine.model, ragged or self.collator.packs)
             if isinstance(self.loss, ChunkedLoss):
