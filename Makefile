@@ -23,7 +23,7 @@ help: ## List these targets
 demo: venv ## Train on a local cluster, kill a worker, and watch the job recover; without root, on processes
 	@$(BIN)/python -m tests.demo
 
-test: venv-trainer ## Run the unit, trainer and short cluster suites
+test: peers ## Run the unit, trainer and short cluster suites
 	$(BIN)/python -m pytest -m "not slow" $(ARGS)
 
 test-slow: venv-trainer ## Run the long suites

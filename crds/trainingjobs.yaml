@@ -428,8 +428,8 @@ spec:
                   keepBest:
                     type: integer
                     minimum: 0
-                    description: How many checkpoints with the lowest evaluation loss to keep besides.
-                    default: 0
+                    description: How many checkpoints with the lowest evaluation loss to keep besides. If left out, one, where
+                      trainer.evaluation.everySteps is set and the volume has room for it.
                   startFrom:
                     type: object
                     required:
@@ -506,6 +506,12 @@ spec:
                         maxLength: 1024
                         description: A tokenizer's hub name or folder. If left out, the model's own, or a byte-level one for
                           a new model.
+                      chatTemplate:
+                        type: string
+                        minLength: 1
+                        maxLength: 65536
+                        description: A Jinja chat template, or the path of a file with one. It replaces the tokenizer's, in
+                          final/ too.
                     x-kubernetes-validations:
                     - rule: has(self.nameOrPath) || has(self.config)
                       message: set nameOrPath, or config to train from scratch
@@ -537,14 +543,14 @@ spec:
                     type: object
                     required:
                     - train
-                    description: Text, JSON Lines, JSON, CSV or Parquet, with rows of text, prompt and completion, messages
-                      or input_ids.
+                    description: Text, JSON, CSV, Parquet or Arrow, with rows of text, prompt and completion, chats, instructions
+                      or tokens.
                     properties:
                       train:
                         type: string
                         minLength: 1
                         maxLength: 1024
-                        description: A file, a folder, a glob, or a hub data set as owner/name[:subset][@split].
+                        description: A file, a folder, a glob, or a hub data set as owner/name[:subset][@split][#revision].
                       eval:
                         type: string
                         minLength: 1
@@ -556,6 +562,14 @@ spec:
                         minLength: 1
                         maxLength: 1024
                         description: 'The field that holds a row''s plain text. Default: text.'
+                      ignoreColumns:
+                        type: array
+                        maxItems: 64
+                        description: Columns to read the rows without, such as a label or an image, which would fail the job.
+                        items:
+                          type: string
+                          minLength: 1
+                          maxLength: 1024
                       sequenceLength:
                         type: integer
                         minimum: 2
@@ -909,7 +923,8 @@ spec:
               message: 'checkpoint cannot be added or removed: a job keeps one volume for life'
               fieldPath: .checkpoint
             - rule: has(self.trainer) || !has(self.checkpoint) || !(has(self.checkpoint.everySteps) || has(self.checkpoint.everySeconds)
-                || has(self.checkpoint.startFrom) || self.checkpoint.keepLast != 2 || self.checkpoint.keepBest != 0)
+                || has(self.checkpoint.startFrom) || self.checkpoint.keepLast != 2 || (has(self.checkpoint.keepBest) && self.checkpoint.keepBest
+                != 0))
               message: 'a command saves and resumes by itself: set only checkpoint.volume'
               fieldPath: .checkpoint
             - rule: self.nodes == 1 || !has(self.checkpoint) || !has(self.checkpoint.volume.accessMode) || self.checkpoint.volume.accessMode
@@ -922,7 +937,8 @@ spec:
             - rule: '!has(self.trainer) || !has(self.recovery.progressPattern)'
               message: 'progressPattern is for a command: the trainer reports its own progress'
               fieldPath: .recovery.progressPattern
-            - rule: '!has(self.trainer) || !has(self.checkpoint) || self.checkpoint.keepBest == 0 || has(self.trainer.data.eval)'
+            - rule: '!has(self.trainer) || !has(self.checkpoint) || !has(self.checkpoint.keepBest) || self.checkpoint.keepBest
+                == 0 || has(self.trainer.data.eval)'
               message: keepBest goes by evaluation loss, and so needs trainer.data.eval
               fieldPath: .checkpoint.keepBest
             - rule: '!has(self.trainer) || !has(self.processesPerNode) || self.gpusPerNode == 0 || self.processesPerNode <=
@@ -1472,6 +1488,26 @@ spec:
             ? oldSelf.spec.trainer.optimizer.name : "AdamW"))'
           message: optimizer.name cannot change once there is a checkpoint; fork a new job with checkpoint.startFrom
           fieldPath: .spec.trainer.optimizer.name
+        - rule: '!(has(self.spec.trainer) && has(self.spec.trainer.model) && has(self.spec.trainer.model.chatTemplate)) ||
+            !has(oldSelf.status) || !has(oldSelf.status.image) || (has(self.spec.image) ? ((has(oldSelf.spec.trainer) && has(oldSelf.spec.trainer.model)
+            && has(oldSelf.spec.trainer.model.chatTemplate)) || self.spec.image != oldSelf.status.image || has(oldSelf.status.group)
+            && has(oldSelf.status.group.imageRevision) && oldSelf.status.group.imageRevision >= 2) : ((has(oldSelf.spec.trainer)
+            && has(oldSelf.spec.trainer.model) && has(oldSelf.spec.trainer.model.chatTemplate) && !has(oldSelf.spec.image))
+            || has(oldSelf.status.group) && has(oldSelf.status.group.defaultImageRevision) && oldSelf.status.group.defaultImageRevision
+            >= 2))'
+          message: 'this job''s trainer is older than trainer.model.chatTemplate: in the same edit, set spec.image to a newer
+            trainer image'
+          fieldPath: .spec.trainer.model.chatTemplate
+        - rule: '!(has(self.spec.trainer) && has(self.spec.trainer.data) && has(self.spec.trainer.data.ignoreColumns)) ||
+            !has(oldSelf.status) || !has(oldSelf.status.image) || (has(self.spec.image) ? ((has(oldSelf.spec.trainer) && has(oldSelf.spec.trainer.data)
+            && has(oldSelf.spec.trainer.data.ignoreColumns)) || self.spec.image != oldSelf.status.image || has(oldSelf.status.group)
+            && has(oldSelf.status.group.imageRevision) && oldSelf.status.group.imageRevision >= 2) : ((has(oldSelf.spec.trainer)
+            && has(oldSelf.spec.trainer.data) && has(oldSelf.spec.trainer.data.ignoreColumns) && !has(oldSelf.spec.image))
+            || has(oldSelf.status.group) && has(oldSelf.status.group.defaultImageRevision) && oldSelf.status.group.defaultImageRevision
+            >= 2))'
+          message: 'this job''s trainer is older than trainer.data.ignoreColumns: in the same edit, set spec.image to a newer
+            trainer image'
+          fieldPath: .spec.trainer.data.ignoreColumns
         - rule: '!(has(self.spec.trainer) && has(self.spec.trainer.data) && has(self.spec.trainer.data.isolateDocuments) &&
             self.spec.trainer.data.isolateDocuments != false) || !has(oldSelf.status) || !has(oldSelf.status.image) || (has(self.spec.image)
             ? ((has(oldSelf.spec.trainer) && has(oldSelf.spec.trainer.data) && has(oldSelf.spec.trainer.data.isolateDocuments)

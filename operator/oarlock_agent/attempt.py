@@ -10,7 +10,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from oarlock_agent import diagnosis, launch, news, processes, rundir, warm_start
+from oarlock_agent import diagnosis, launch, news, processes, redaction, rundir, warm_start
 from oarlock_agent.attempt_log import AttemptLog
 from oarlock_agent.output import Tail
 from oarlock_agent.progress_pattern import Matcher
@@ -56,7 +56,7 @@ class Attempt:
         except (OSError, ValueError) as error:
             # A missing program stays missing. Other errors, such as a failed fork, may pass.
             lasting = isinstance(error, (FileNotFoundError, PermissionError, ValueError))
-            message = f"cannot start {order.command[0]!r}: {error}"
+            message = redaction.of_text(f"cannot start {order.command[0]!r}: {error}")
             self._fail((WorkerFailure("InvalidConfig" if lasting else "WorkerCrashed", message), time.time()))
 
     def _launch(self, order: Order, site: Path) -> None:
@@ -167,7 +167,7 @@ class Attempt:
 
     def _read_files(self) -> None:
         before = news.last_sign_of_life(self._files)
-        self._files = rundir.read_all(self._folder)
+        self._files = redaction.of_json(rundir.read_all(self._folder))
         self._timing.observe(self._files)
         if news.last_sign_of_life(self._files) != before:
             self._alive_at = time.monotonic()

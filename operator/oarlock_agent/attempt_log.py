@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 from typing import Callable, Iterable
 
-from oarlock_agent import output, rundir
+from oarlock_agent import output, redaction, rundir
 
 PIPE_VARIABLE = "OARLOCK_LOG_PIPE"
 RANK_LABEL = re.compile(r"\[rank[0-9]+\]: ")
@@ -71,7 +71,7 @@ def _labelled(line: bytes, label: bytes) -> bytes:
 class AttemptLog:
     def __init__(self) -> None:
         self.listeners: list[Callable[[bytes], None]] = []
-        self._mixer = Mixer(lambda text: output.pass_on(text, 1, self.listeners))
+        self._mixer = Mixer(lambda text: output.pass_on(redaction.of_bytes(text), 1, self.listeners))
         self._copiers: list[threading.Thread] = []
         self._inbox: socket.socket | None = None
 
@@ -84,7 +84,7 @@ class AttemptLog:
             self._inbox.bind(address)
         reader, writer = os.pipe()
         env[PIPE_VARIABLE] = _identity(writer)
-        self._copy(reader, output.chunks(reader), b"")
+        self._copy(reader, output.whole_lines(reader), b"")  # A secret is known only whole.
         return writer
 
     def take_up_pipes(self) -> None:

@@ -8,6 +8,7 @@ import os
 import threading
 from pathlib import Path
 
+from oarlock_agent import redaction
 from oarlock_agent.output import Tail
 from oarlock_agent.protocol import VolumeUse
 
@@ -60,5 +61,5 @@ class VolumeKeeper:
     def _write(self, name: str, text: str) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
         draft = self._folder / f".{name}"
-        draft.write_text(text, encoding="utf-8")
+        draft.write_text(redaction.of_text(text), encoding="utf-8")
         draft.replace(self._folder / name)

@@ -16,6 +16,7 @@ from oarlock.api import crd
 from oarlock.cli.manifests import documents, rules, validation
 from oarlock.cli.terminal import UserError
 from tests.cli import spellings
+from tests.cli.process import Command
 from tests.cli.spellings import CLEAN, JOB, changed
 from tests.e2e.jobs import manifest
 from tests.e2e.test_validation import REFUSED as REFUSED_BY_THE_SERVER
@@ -47,8 +48,8 @@ def test_a_file_reads_like_the_clean_one(content):
 
 @pytest.mark.parametrize(("text", "value"), spellings.SCALARS.items())
 def test_a_scalar_means_what_it_does_to_kubectl(text, value):
-    [document] = documents.parse(f"it: {text}".encode(), "")
-    assert repr(document.content["it"]) == repr(value)
+    [document] = documents.parse(f"spec: {text}".encode(), "")
+    assert repr(document.content["spec"]) == repr(value)
 
 
 @pytest.mark.parametrize(("content", "said"), spellings.REFUSED.values(), ids=spellings.REFUSED)
@@ -158,9 +159,38 @@ def test_a_file_without_a_job_is_an_error(check, oarlock):
     assert oarlock("check", "absent.yaml").err == "error: cannot read absent.yaml: No such file or directory\n"
 
 
-def test_aliases_cannot_fill_the_memory(check):
-    levels = "".join(f"l{n + 1}: &l{n + 1} [{', '.join([f'*l{n}'] * 10)}]\n" for n in range(12))
-    assert "aliases expand" in check(f"l0: &l0 x\n{levels}".encode()).out
+ROW = json.dumps({"prompt": "word " * 20, "completion": "Yes"})
+WORD = "x" * 20_000
+
+
+def levels(first, count):
+    return f"l0: &l0 {first}\n" + "".join(f"l{n + 1}: &l{n + 1} [{', '.join([f'*l{n}'] * 10)}]\n" for n in range(count))
+
+
+HUGE = {
+    "aliases of aliases": (lambda: levels("x", 12), "more than Kubernetes can store"),
+    "aliases of a long text": (lambda: levels(WORD, 5), "more than Kubernetes can store"),
+    "merges": (
+        lambda: f"a: &a {{{', '.join(f'k{n}: 1' for n in range(3000))}}}\n" + "b: {<<: *a}\n" * 3000,
+        "more than",
+    ),
+    "many documents of aliases": (lambda: f"kind: A\n{levels('x' * 200, 4)}---\n" * 100, "expand to over 16 MiB"),
+    "JSON Lines": (lambda: f"{ROW}\n" * 100_000, "run oarlock check --data"),
+    "a JSON array": (lambda: f"[{','.join([ROW] * 100_000)}]", "run oarlock check --data"),
+    "a table": (lambda: "prompt,completion\n" + "a,b\n" * 500_000, "expected a Kubernetes object"),
+    "a large file": (lambda: "# a comment\n" * 2_000_000, "it is over 16 MiB"),
+    "many unknown fields": (lambda: CLEAN + "".join(f"field{n}: 1\n" for n in range(500)), "and 450 more"),
+    "a long unknown field": (lambda: f"{CLEAN}? {WORD * 50}\n: 1\n", "xxx ... xxx"),
+}
+
+
+@pytest.mark.parametrize("name", HUGE)
+def test_a_huge_file_is_refused_in_a_few_lines_and_little_memory(name, tmp_path):
+    content, said = HUGE[name]
+    (tmp_path / "job.yaml").write_text(content())
+    capped = ("prlimit", f"--data={400 << 20}", "--cpu=60", sys.executable, "-m", "oarlock.cli")
+    run = Command("check", tmp_path / "job.yaml", program=capped).ends_with(1)
+    assert said in run.out and len(run.out + run.err) < 10_000
 
 
 def places(value, path=()):

@@ -1,15 +1,18 @@
 """Listing and fetching checkpoints, from a folder that stands in for the volume. The transport is the real one."""
 
 import contextlib
+import dataclasses
 import os
 import sys
 
 import pytest
 
+from oarlock.api.status import CheckpointStatus, Phase
 from oarlock.cli.cluster import volume
 from oarlock_trainer.checkpoints import files
 from oarlock_trainer.checkpoints.manifest import Completion, Layout, Manifest
 from oarlock_trainer.checkpoints.store import Writer
+from tests.unit import builders
 
 WEIGHTS = bytes(range(256)) * 1000
 
@@ -137,3 +140,27 @@ def test_a_scripts_own_files_are_listed_and_fetched_by_path(oarlock, tmp_path, m
     assert "choose with --path among state.pt" in oarlock("download", "job").err
     assert oarlock("download", "job", "--path=state.pt").code == 0
     assert tree(tmp_path / "job") == {"state.pt": WEIGHTS}
+
+
+@pytest.mark.parametrize(
+    ("phase", "saved", "has_final", "given"),
+    [
+        (Phase.COMPLETE, 30, True, "final"),
+        (Phase.FAILED, None, True, None),
+        (Phase.FAILED, 30, True, None),
+        (Phase.FAILED, None, False, None),
+        (Phase.FAILED, 30, False, "step-000030-w1"),
+    ],
+)
+def test_an_earlier_runs_files_are_given_only_by_name(oarlock, root, monkeypatch, phase, saved, has_final, given):
+    job = builders.job(trainer=builders.TRAINER)
+    job.status.phase, job.status.checkpoint = phase, CheckpointStatus(latest_step=saved)
+    reach(monkeypatch, dataclasses.replace(volume.on_this_machine(root), job=job))
+    if not has_final:
+        (root / "final").rename(root.parent / "elsewhere")
+    result = oarlock("download", "job")
+    assert [path.name for path in root.parent.glob("job/*")] == ([given] if given else [])
+    if not given:
+        assert result.code == 1 and "the job is Failed" in result.err
+        named = oarlock("download", "job", "--step", "final" if has_final else "latest")
+        assert named.code == 0 and "may be an earlier run's" in named.err

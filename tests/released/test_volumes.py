@@ -48,7 +48,7 @@ def test_a_new_field_makes_another_run_only_once_it_is_set(dropout, tmp_path):
 
         from oarlock.api.additions import Added
         from oarlock.api.trainer import Lora, Trainer
-        from oarlock_trainer import run
+        from oarlock_trainer.identity import materials
 
         class LaterLora(Lora):
             dropout: Annotated[float, Added(99)] = 0.0
@@ -56,12 +56,12 @@ def test_a_new_field_makes_another_run_only_once_it_is_set(dropout, tmp_path):
         class LaterTrainer(Trainer):
             lora: LaterLora
 
-        def with_the_field(spec, *rest, fingerprint=run._fingerprint):
+        def with_the_field(spec, fingerprint=materials.fingerprint_of_settings):
             fields = spec.as_written()
             fields["lora"]["dropout"] = dropout
-            return fingerprint(LaterTrainer.model_validate(fields), *rest)
+            return fingerprint(LaterTrainer.model_validate(fields))
 
-        run._fingerprint = with_the_field
+        materials.fingerprint_of_settings = with_the_field
 
     run = resume(record.FOLDER / "7c46244/volumes/lora.json", tmp_path, setup=[add_the_field], check=False)
     if dropout:

@@ -6,7 +6,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
-COMMIT = "c" * 40
+COMMIT, LATER_COMMIT = "c" * 40, "d" * 40
 
 
 class LocalHub(ThreadingHTTPServer):
@@ -15,6 +15,8 @@ class LocalHub(ThreadingHTTPServer):
     def __init__(self, repositories):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.repositories, self.requests = repositories, []
+        self.moved = {}
+        """The folders of a second commit, at which main is for these repositories."""
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def options(self, home):
@@ -32,6 +34,8 @@ class LocalHub(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    commit = COMMIT
+
     def answer(self):
         path = unquote(urlsplit(self.path).path)
         self.server.requests.append((self.command, path))
@@ -39,12 +43,15 @@ class _Handler(BaseHTTPRequestHandler):
         name, (verb, revision, *rest) = "/".join(words[:2]), words[2:] or ("revision", "main")
         if (folder := self.server.repositories.get(name)) is None:
             return self.refuse(401, "RepoNotFound")
-        if revision not in ("main", COMMIT):
+        if revision not in ("main", COMMIT, LATER_COMMIT):
             return self.refuse(404, "RevisionNotFound")
+        if name in self.server.moved and revision != COMMIT:
+            folder, self.commit = self.server.moved[name], LATER_COMMIT
         files = {file.name: file.read_bytes() for file in folder.iterdir()}
         entries = [{"type": "file", "path": n, "size": len(c), "oid": _digest(c)} for n, c in files.items()]
         if verb == "revision":
-            return self.send({"id": name, "sha": COMMIT, "siblings": [{"rfilename": file} for file in files]})
+            siblings = [{"rfilename": entry["path"], "blobId": entry["oid"]} for entry in entries]
+            return self.send({"id": name, "sha": self.commit, "siblings": siblings})
         if verb == "tree" and not rest:
             return self.send(entries)
         if verb == "paths-info":
@@ -65,7 +72,7 @@ class _Handler(BaseHTTPRequestHandler):
     def send(self, content, status=200, **headers):
         content = content if isinstance(content, bytes) else json.dumps(content).encode()
         self.send_response(status)
-        for header, value in {"Content-Length": len(content), "X-Repo-Commit": COMMIT, **headers}.items():
+        for header, value in {"Content-Length": len(content), "X-Repo-Commit": self.commit, **headers}.items():
             self.send_header(header, value)
         self.end_headers()
         if self.command != "HEAD":

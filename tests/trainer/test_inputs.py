@@ -237,7 +237,7 @@ def test_an_adapter_does_not_go_on_over_other_base_weights(specimens, tmp_path):
     model = specimens.model("llama")
     model.model.layers[1].self_attn.v_proj.weight.data += 1
     model.save_pretrained(folder)
-    assert "CheckpointUnusable" in (failure := train(spec, root, check=False).failure) and "baseWeights was" in failure
+    assert "CheckpointUnusable" in (failure := train(spec, root, check=False).failure) and "the weights in" in failure
     shutil.copy(specimens.folder("llama") / "model.safetensors", folder)
     assert [line["step"] for line in train(spec, root).metrics] == [1, 2, 3, 4]
 
@@ -246,9 +246,9 @@ def test_an_adapter_does_not_go_on_over_other_base_weights(specimens, tmp_path):
 def test_token_caches_that_are_no_longer_used_are_deleted(length, specimens, tmp_path):
     train(job(data={"eval": specimens.data}, **length), tmp_path, setup=stop_after(1))
     (notes := tmp_path / "cache/tokens-of-mine").mkdir()
-    before = set(notes.parent.iterdir())
+    before = set(notes.parent.glob("tokens-*"))
     train(job(data={"eval": str(CORPUS)}, **length), tmp_path)
-    after = set(notes.parent.iterdir())
+    after = set(notes.parent.glob("tokens-*"))
     assert (len(before), len(after)) == (3, 2) and notes in after and after < before
 
 

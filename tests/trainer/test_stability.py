@@ -7,8 +7,10 @@ import torch
 
 from oarlock.api.trainer import LossScale
 from oarlock_trainer.errors import Diverged
+from oarlock_trainer.outcome import Outcome
 from oarlock_trainer.stability import Stability
 from tests.trainer import reference
+from tests.trainer.checkpoints.setups import EVALUATED, eval_losses
 from tests.trainer.harness import allow_fp16, before_step, job, stop_after, train
 from tests.trainer.specimens import ROWS, final_weights
 
@@ -142,9 +144,55 @@ def test_a_restored_scale_keeps_to_new_bounds(tmp_path):
 
 
 def test_a_run_that_ends_in_a_short_streak_says_so(tmp_path):
-    run = train(job(), tmp_path, setup=[overflow_in(step, rank=0) for step in (1, 3, 4)])
+    run = train(job(), tmp_path, setup=[overflow_in(step, rank=0) for step in (3, 4)])
     [event] = run.events
     assert event["reason"] == "EndedOnSkippedSteps" and "from step 3 to the end" in event["message"]
+
+
+@pytest.mark.parametrize(
+    ("steps", "losses", "scales", "told"),
+    [
+        ("..........", [5, 1], False, []),
+        ("x.........", [5, 1], False, []),
+        ("x.x.......", [5, 1], False, ["StepsSkipped"]),
+        ("xxx.xxx...", [5, 1], False, "not finite in 6 of 10 steps"),
+        ("xxxxxx....", [5, 1], True, ["StepsSkipped"]),
+        ("..........", [5, 90, 4], False, ["LossExploded"]),
+        ("..........", [5, 2e6], False, "from 5 at the start to 2e.06 at step 10"),
+        ("..........", [5, math.nan], False, "far worse than guessing"),
+        ("..........", [1, 4], False, ["LossRose"]),
+        ("..........", [0.01, 0.5], False, []),
+        ("..........", [40, 30], False, []),
+    ],
+)
+def test_a_run_that_went_wrong_is_told_of_or_fails(steps, losses, scales, told):
+    stability, outcome = Stability(), Outcome(vocabulary_size=258, first_loss=losses[0])
+    for step in steps:
+        stability.record(step == ".", None)
+
+    def reasons():
+        found = [warning for loss in losses for warning in outcome.observe(1, {"loss": loss})]
+        return [reason for reason, _ in found + outcome.conclude(len(steps), stability, scales)]
+
+    if isinstance(told, str):
+        with pytest.raises(Diverged, match=told):
+            reasons()
+    else:
+        assert reasons() == told
+
+
+def test_a_loss_that_ends_far_above_guessing_exports_no_model(tmp_path):
+    spec = job(optimizer={"name": "SGD", "learningRate": 100}, logging={"everySteps": 10})
+    run = train(spec, tmp_path, 2, check=False)
+    assert run.failure.startswith("Diverged: The loss has gone from 5.") and not (tmp_path / "final").exists()
+    assert [event["reason"] for event in run.events] == ["LossExploded"]
+
+
+def test_a_last_evaluation_that_is_not_finite_exports_no_model_until_it_is_given_up(tmp_path):
+    for _ in range(2):
+        run = train(job(steps=1, **EVALUATED), tmp_path, check=False, setup=eval_losses(math.nan))
+        assert "evaluation loss at the last step, 1, is nan" in run.failure and not (tmp_path / "final").exists()
+    assert train(job(steps=1), tmp_path).weights()
 
 
 def test_weights_that_overflowed_are_never_saved(tmp_path):

@@ -101,3 +101,16 @@ def test_only_a_claim_to_be_deleted_has_an_owner(volume, owned):
     made = claim(job(checkpoint={"volume": {"size": "1Gi", **volume}}))
     assert bool(made["metadata"].get("ownerReferences")) == owned
     assert made["spec"]["accessModes"] == ["ReadWriteMany"]
+
+
+def test_the_agent_is_told_which_variables_and_files_come_from_secrets():
+    def told(**spec):
+        return {one["name"]: one["value"] for one in pod_of(**spec)[1]["env"] if "_SECRET_" in one["name"]}
+
+    env = [{"name": name, "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}} for name in "AB"]
+    mounts = [{"secretName": "s", "path": "/keys"}, {"configMapName": "c", "path": "/plain"}]
+    assert told(env=[*env, {"name": "C", "value": "c"}], mounts=mounts) == {
+        "OARLOCK_SECRET_VARIABLES": "A,B",
+        "OARLOCK_SECRET_PATHS": "/keys",
+    }
+    assert told() == {}

@@ -2,10 +2,12 @@
 
 import contextlib
 import fnmatch
+import json
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import huggingface_hub
 from huggingface_hub import errors
@@ -13,34 +15,64 @@ from huggingface_hub import errors
 from oarlock_trainer import activity
 from oarlock_trainer.errors import InvalidConfig, one_line
 
-_SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.spm")
+_SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.spm", "*.py", "LICEN[SC]E*", "NOTICE*")
 # In order of preference. Many repositories hold the same weights in several formats.
 _WEIGHTS = ("model*.safetensors", "*.safetensors", "pytorch_model*.bin")
 _COMPLETE = ".complete"
 
 
-def fetch(field: str, name: str, revision: str, caches: Path, weights: bool) -> Path:
+class Fetched(NamedTuple):
+    folder: Path
+    commit: str | None = None
+
+
+def fetch(field: str, name: str, revision: str, caches: Path, weights: bool, pinned: str | None = None) -> Fetched:
+    """`pinned` is the commit that the run began with, should the download have to be made again."""
     if os.path.isdir(name):
-        return Path(name).absolute()
+        return Fetched(Path(name).absolute())
     if name.startswith(("/", ".")) or name.count("/") > 1:
         raise InvalidConfig(f"{field}: the pod has no folder {name}. Is its volume in spec.mounts?")
     folder = caches / re.sub(r"[^\w.-]", "--", f"{'model' if weights else 'tokenizer'}-{name}-{revision}")
     if (folder / _COMPLETE).exists():  # So a restart needs no hub, and a branch that moves cannot change the run.
-        return folder
+        return Fetched(folder, (folder / _COMPLETE).read_text().strip())
     with explained(field, name), activity.watch(f"Downloading {name}"):
         if huggingface_hub.is_offline_mode():
-            return Path(huggingface_hub.hf_hub_download(name, "config.json", revision=revision)).parent
-        info = huggingface_hub.model_info(name, revision=revision)
-        names = [file.rfilename for file in info.siblings or [] if "/" not in file.rfilename]
-        wanted = [file for pattern in _SMALL_FILES for file in fnmatch.filter(names, pattern)]
-        if weights:
-            found = next(filter(None, (fnmatch.filter(names, pattern) for pattern in _WEIGHTS)), None)
-            if not found:
-                raise InvalidConfig(f"{field}: {name} has no weights in safetensors or PyTorch format")
-            wanted += found
+            folder = Path(huggingface_hub.hf_hub_download(name, "config.json", revision=pinned or revision)).parent
+            return Fetched(folder, folder.name)
+        info = huggingface_hub.model_info(name, revision=pinned or revision)
+        wanted = _wanted([file.rfilename for file in info.siblings or []], weights)
+        if weights and not any(fnmatch.filter(wanted, pattern) for pattern in _WEIGHTS):
+            raise InvalidConfig(f"{field}: {name} has no weights in safetensors or PyTorch format")
         huggingface_hub.snapshot_download(name, revision=info.sha, local_dir=folder, allow_patterns=wanted)
+        for index in folder.glob("model.safetensors.index.json") if weights else ():
+            if others := set(json.loads(index.read_bytes())["weight_map"].values()) - set(
+                wanted
+            ):  # such as a draft head
+                huggingface_hub.snapshot_download(name, revision=info.sha, local_dir=folder, allow_patterns=[*others])
     (folder / _COMPLETE).write_text(f"{info.sha}\n")
-    return folder
+    return Fetched(folder, info.sha)
+
+
+def newer_commit(field: str, name: str, revision: str, pinned: str, weights: bool) -> str | None:
+    """What `revision` names now, if any file that a job would download differs from that in `pinned`."""
+    if huggingface_hub.is_offline_mode():
+        return None
+
+    def contents(commit: str) -> dict[str, object]:
+        files = huggingface_hub.model_info(name, revision=commit, files_metadata=True).siblings or []
+        wanted = _wanted([file.rfilename for file in files], weights)
+        return {file.rfilename: file.blob_id or commit for file in files if file.rfilename in wanted}
+
+    with explained(field, name):
+        commit = str(huggingface_hub.model_info(name, revision=revision).sha)
+        return commit if commit != pinned and contents(commit) != contents(pinned) else None
+
+
+def _wanted(names: list[str], weights: bool) -> list[str]:
+    top = [name for name in names if "/" not in name]
+    wanted = [name for pattern in _SMALL_FILES for name in fnmatch.filter(top, pattern)]
+    wanted += fnmatch.filter(names, "additional_chat_templates/*.jinja")
+    return wanted + next(filter(None, (fnmatch.filter(top, pattern) for pattern in _WEIGHTS if weights)), [])
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from oarlock.api.base import Json
 from oarlock_agent import client
 from oarlock_trainer import devices, optimization
 from oarlock_trainer.checkpoints.checkpointer import Checkpoints, Position
@@ -18,6 +19,7 @@ from oarlock_trainer.errors import Diverged
 from oarlock_trainer.evaluation import Evaluator
 from oarlock_trainer.flops import Cost
 from oarlock_trainer.group import Group
+from oarlock_trainer.outcome import Outcome, check_evaluation
 from oarlock_trainer.progress import Progress, Window
 from oarlock_trainer.settings import Settings
 from oarlock_trainer.stability import Stability
@@ -36,6 +38,7 @@ class Loop:
     progress: Progress
     start: Position
     cost: Cost | None
+    vocabulary_size: int
     peak_flops: float | None
     """Of one device."""
 
@@ -43,6 +46,7 @@ class Loop:
         spec = self.settings.spec
         self._scaling = spec.loss_scale if spec.precision == "fp16" else None
         self._stability = Stability(**self.start.state.get("stability", {}))
+        self._outcome = Outcome(self.vocabulary_size, self.start.state.get("firstLoss"))
         if self._scaling is None or self.start.state.get("precision") != "fp16":
             self._stability.loss_scale = self._scaling.initial if self._scaling else 1.0
         else:
@@ -70,28 +74,44 @@ class Loop:
             if logs or stops or profiled:
                 metrics = self._metrics(step, rate, window)
                 if self.evaluator and evaluates and (is_last or not stops):
-                    self.progress.passed(step)
-                    metrics |= self.evaluator.run(self.engine, self.step.collator, self.step.loss)
+                    metrics |= self._evaluate(step)
                 self.progress.record(step, metrics)
+                self._warn(self._outcome.observe(step, metrics))
                 window, eval_loss = Window(), metrics.get("eval_loss")
             else:
                 self.progress.passed(step)
             if profiled:
                 return False
+            if is_last:
+                self._warn(self._outcome.conclude(step, stability, scales_loss=self._scaling is not None))
             # In a streak of bad steps the weights are suspect, and must not push a good checkpoint out.
             if is_last or (not stability.streak and (stops or self.checkpoints.due(step, wants_save, eval_loss))):
                 self._save(step, eval_loss, wait=is_last or stops)
             elif wants_to_reserve and not stability.streak:
                 self.checkpoints.reserve()
-            if is_last and stability.streak and self.group.leads:
-                client.event(
-                    "EndedOnSkippedSteps",
-                    f"Gradients were not finite from step {step - stability.streak + 1} to the end, so the model "
-                    "may have diverged. Check it before you use it.",
-                )
+            if is_last:  # After the save: the weights may be good, and only the evaluation set bad.
+                check_evaluation(step, eval_loss)
             if stops:
                 return False
         return True
+
+    def evaluate_only(self) -> None:
+        """For a run that has no step left."""
+        if self.evaluator:
+            metrics = self._evaluate(self.start.step)
+            self.progress.record(self.start.step, metrics)
+            check_evaluation(self.start.step, metrics["eval_loss"])
+
+    def _evaluate(self, step: int) -> dict[str, float]:
+        assert self.evaluator
+        self.progress.passed(step)
+        metrics = self.evaluator.run(self.engine, self.step.collator, self.step.loss)
+        self.checkpoints.evaluated(step, metrics["eval_loss"])
+        return metrics
+
+    def _warn(self, warnings: list[tuple[str, str]]) -> None:
+        for reason, message in warnings if self.group.leads else ():
+            client.event(reason, message)
 
     def _batch(self, step: int) -> StepBatch:
         spec = self.settings.spec
@@ -111,6 +131,8 @@ class Loop:
         devices.seed(self.group.device, int.from_bytes(hashlib.sha256(key.encode()).digest()[:7]))
         result = self.engine.train_step(batch, self.step.loss, rate, self._stability.loss_scale, timed)
         self._stability.record(result.applied, self._scaling)
+        if result.applied and self._outcome.first_loss is None:
+            self._outcome.first_loss = self.group.sum([float(result.loss)])[0]
         window.add(batch, result, time.perf_counter() - began, waiting_seconds)
         self.step.ended()
 
@@ -134,7 +156,7 @@ class Loop:
     def _save(self, step: int, eval_loss: float | None, wait: bool) -> None:
         if not math.isfinite(self.group.sum([self.engine.squared_weight_norm()])[0]):
             raise Diverged(f"The weights overflowed by step {step}, and were not saved. Lower optimizer.learningRate.")
-        state = {"stability": dataclasses.asdict(self._stability), "precision": self.settings.spec.precision}
-        state["paths"] = self.step.as_json()
+        state: Json = {"stability": dataclasses.asdict(self._stability), "precision": self.settings.spec.precision}
+        state |= {"paths": self.step.as_json(), "firstLoss": self._outcome.first_loss}
         self.checkpoints.save(Position(step, self._samples_after(step), state), eval_loss, wait)
         self.progress.saved(step, self.checkpoints.stall_seconds)

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import functools
-import hashlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,31 +14,35 @@ import transformers
 from transformers.initialization import no_init_weights
 from transformers.integrations import is_deepspeed_zero3_enabled
 
-from oarlock.api.trainer import Model, Trainer
+from oarlock.api.trainer import Trainer
 from oarlock_agent import client
-from oarlock_trainer import devices, hub, tokenizer, zero3
+from oarlock_trainer import devices, hub, layer_drop, model_config, tokenizer, weights, zero3
+from oarlock_trainer.checkpoints.provenance import ModelRecord
 from oarlock_trainer.errors import InvalidConfig, blamed_on
-
-# Keys that a model's config accepts without having them by default.
-_EXTRA_KEYS = {"attn_implementation", "decoder_start_token_id", "rope_theta", "rope_scaling", "tie_word_embeddings"}
-_DIGEST_SAMPLES = 128
-_DIGEST_SAMPLE_BYTES = 4096
 
 
 class Blueprint:
     """A model's files, config and tokenizer. Rank 0 makes it and sends it to the others, who need no tokenizer."""
 
-    def __init__(self, spec: Trainer, caches: Path) -> None:
-        self._spec, model = spec, spec.model
-        self.folder = self._tokenizer_folder = None
+    def __init__(self, spec: Trainer, caches: Path, earlier: ModelRecord | None = None, weights: bool = True) -> None:
+        """`earlier` is what the run began with. Without `weights`, none are downloaded."""
+        self._spec, model, pins = spec, spec.model, earlier or ModelRecord()
+        self.folder = self.tokenizer_folder = self.commit = self.tokenizer_commit = None
         if model.name_or_path:
-            self.folder = _fetched(model, caches)
-            self._tokenizer_folder = self.folder
+            field = "trainer.model.nameOrPath"
+            self.folder, self.commit = hub.fetch(
+                field, model.name_or_path, model.revision, caches, weights, pins.commit
+            )
+            self.tokenizer_folder = self.folder
         if model.tokenizer:
-            self._tokenizer_folder = hub.fetch("trainer.model.tokenizer", model.tokenizer, "main", caches, False)
-        self.tokenizer_identity = tokenizer.identity(self._tokenizer_folder)
+            self.tokenizer_folder, self.tokenizer_commit = hub.fetch(
+                "trainer.model.tokenizer", model.tokenizer, "main", caches, False, pins.tokenizer_commit
+            )
+        self.chat_template = tokenizer.chat_template(model.chat_template)
+        self.tokenizer_identity = tokenizer.identity(self.tokenizer_folder)
         with blamed_on("trainer.model.config", Exception):
-            self.config = self._pretrained_config(self.folder) if self.folder else self._new_config()
+            self.stored_config = self._stored_config(self.folder) if self.folder else self._config_of_tokenizer()
+            self.config = self.configured(overlaid=pins.overlaid_config)
         self._check()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -48,10 +51,7 @@ class Blueprint:
     @functools.cached_property
     def tokenizer(self) -> Any:
         """Loaded on first use, which a restart puts off until the export."""
-        loaded = tokenizer.load(self._tokenizer_folder)
-        if (needed := max(loaded.get_vocab().values()) + 1) > (size := getattr(self, "vocabulary_size", needed)):
-            raise InvalidConfig(f"trainer.model: the tokenizer has {needed} tokens, and the model only {size}")
-        return loaded
+        return tokenizer.load(self.tokenizer_folder, self.chat_template)
 
     @property
     def vocabulary_size(self) -> int:
@@ -70,25 +70,49 @@ class Blueprint:
         start = getattr(self.config, "decoder_start_token_id", None)
         return self.pad_id if start is None else int(start)
 
-    def _pretrained_config(self, folder: Path) -> Any:
+    def configured(self, overlaid: bool) -> Any:
+        changes = self._spec.model.config
+        if overlaid:
+            return model_config.overlaid(self.stored_config, changes)
+        config = model_config.changed(self.stored_config, changes)
+        if self.folder is None:
+            if config.get_text_config().vocab_size < len(self.tokenizer):
+                raise InvalidConfig(
+                    f"trainer.model.config: vocab_size must be at least the tokenizer's {len(self.tokenizer)}"
+                )
+            model_config.unpad_used_token(config)
+        return config
+
+    def _stored_config(self, folder: Path) -> dict[str, Any]:
         if not (folder / "config.json").is_file():
             raise InvalidConfig(f"trainer.model.nameOrPath: {folder} has no config.json, so it is not a model's folder")
-        stored = json.loads((folder / "config.json").read_text(encoding="utf-8-sig"))
-        return _config(stored, self._spec.model.config)
+        return dict(json.loads((folder / "config.json").read_text(encoding="utf-8-sig")))
 
-    def _new_config(self) -> Any:
-        given = dict(self._spec.model.config)
-        if "model_type" not in given:
+    def _config_of_tokenizer(self) -> dict[str, Any]:
+        if "model_type" not in self._spec.model.config:
             raise InvalidConfig("trainer.model.config needs model_type, such as llama, gpt2 or t5")
         words = self.tokenizer
         base = {"vocab_size": len(words), "bos_token_id": words.bos_token_id, "eos_token_id": words.eos_token_id}
-        base |= {"model_type": given.pop("model_type"), "pad_token_id": words.pad_token_id}
+        base |= {"model_type": self._spec.model.config["model_type"], "pad_token_id": words.pad_token_id}
         if self._spec.task == "Seq2Seq":
             base["decoder_start_token_id"] = words.eos_token_id if words.pad_token_id is None else words.pad_token_id
-        config = _config(base, given)
-        if config.get_text_config().vocab_size < len(words):
-            raise InvalidConfig(f"trainer.model.config: vocab_size must be at least the tokenizer's {len(words)}")
-        return config
+        return base
+
+    def check_before_a_new_run(self) -> None:
+        """What takes the tokenizer to know, and need not be asked again at a restart."""
+        if self.folder and self.tokenizer_folder != self.folder:
+            tokenizer.check_fit(self.tokenizer, self.folder, self.vocabulary_size)
+        model_config.check_supported(self._spec.model.config, self._spec.precision)
+
+    def check_target_length(self, longest: int) -> None:
+        names = ("max_decoder_position_embeddings", "max_target_positions", "max_position_embeddings")
+        config = self.config.get_text_config()
+        positions = next(filter(None, (getattr(config, name, None) for name in names)), longest)
+        if self._spec.task == "Seq2Seq" and 0 < positions < longest:
+            raise InvalidConfig(
+                f"trainer.data.targetLength is {self._spec.data.target_length}, and a target has {longest} tokens, "
+                f"but the model has {positions} positions. Set it to {positions} or less."
+            )
 
     def _check(self) -> None:
         spec, config = self._spec, self.config
@@ -127,6 +151,7 @@ class Blueprint:
             with blamed_on("trainer.activationCheckpointing"):
                 # ZeRO-3 frees a weight after its layer, which fails the checks of the other form.
                 model.gradient_checkpointing_enable({"use_reentrant": is_deepspeed_zero3_enabled()})
+        layer_drop.keep_ranks_in_step(model)
         devices.seed(device, self._spec.seed)
         return self.adapted(model)
 
@@ -170,7 +195,7 @@ class Blueprint:
 
     def _pretrained(self, dtype: torch.dtype) -> Any:
         assert self.folder
-        self._check_weight_files(self.folder)
+        weights.files(self.folder)
         with (
             blamed_on("trainer.model", ValueError, ImportError, safetensors.SafetensorError),
             zero3.loading() if is_deepspeed_zero3_enabled() else contextlib.nullcontext(),
@@ -186,16 +211,13 @@ class Blueprint:
         if misfits := sorted(key for key, *_ in report["mismatched_keys"]):
             raise InvalidConfig(f"trainer.model.config does not fit the pretrained weights: {misfits[0]}")
         if missing := sorted(report["missing_keys"]):
+            if 2 * len(missing) > len(model.state_dict()):
+                raise InvalidConfig(
+                    f"trainer.model: the pretrained weights lack {len(missing)} of the model's "
+                    f"{len(model.state_dict())} tensors, such as {missing[0]}, so it would start at random"
+                )
             client.event("WeightsMissing", f"{len(missing)} weights start at random, such as {missing[0]}")
         return model
-
-    def _check_weight_files(self, folder: Path) -> None:
-        if not _weight_files(folder):
-            raise InvalidConfig(f"trainer.model.nameOrPath: {folder} has no weights in safetensors or PyTorch format")
-        for index in folder.glob("model.safetensors.index.json"):
-            for name in set(json.loads(index.read_bytes())["weight_map"].values()):
-                if not (folder / name).is_file():
-                    raise InvalidConfig(f"trainer.model.nameOrPath: {folder / name} is missing")
 
     def _ties_are_in_doubt(self, folder: Path) -> bool:
         """transformers unties an output layer whose stored weights differ, and only loading them tells."""
@@ -213,43 +235,3 @@ def blocks_of(model: torch.nn.Module) -> Iterator[Any]:
     """The layers that a model repeats."""
     for child in model.children():
         yield from [child] if isinstance(child, transformers.GradientCheckpointingLayer) else blocks_of(child)
-
-
-def weights_identity(model: Model, caches: Path) -> str:
-    """Of the pretrained weights, from samples spread over each file: they are too large to read at each start."""
-    digest = hashlib.sha256()
-    for path in _weight_files(_fetched(model, caches)):
-        with blamed_on("trainer.model.nameOrPath", OSError), path.open("rb", buffering=0) as file:
-            size = path.stat().st_size
-            digest.update(b"%d:" % size)
-            for offset in range(0, size, max(size // _DIGEST_SAMPLES, _DIGEST_SAMPLE_BYTES)):
-                file.seek(offset)
-                digest.update(file.read(_DIGEST_SAMPLE_BYTES))
-    return digest.hexdigest()[:16]
-
-
-def _fetched(model: Model, caches: Path) -> Path:
-    assert model.name_or_path
-    return hub.fetch("trainer.model.nameOrPath", model.name_or_path, model.revision, caches, True)
-
-
-def _weight_files(folder: Path) -> list[Path]:
-    return sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
-
-
-def _config(base: dict[str, Any], changes: dict[str, Any]) -> Any:
-    kind = changes.get("model_type", base.get("model_type"))
-    if kind not in transformers.CONFIG_MAPPING:
-        raise InvalidConfig(
-            f"trainer.model: transformers {transformers.__version__} has no model_type {kind!r}, "
-            "and the trainer runs no code from a model's repository"
-        )
-    if "quantization_config" in base:
-        raise InvalidConfig("trainer.model: a quantised model cannot be trained. Use its full-precision original.")
-    config_class = transformers.CONFIG_MAPPING[kind]
-    defaults = config_class.from_dict(dict(base))
-    if unknown := [key for key in changes if not hasattr(defaults, key) and key not in _EXTRA_KEYS]:
-        raise InvalidConfig(f"trainer.model.config: a {kind} model has no setting {unknown[0]}")
-    # Under their own names, so that values derived from them, such as a head's size, follow.
-    named = {config_class.attribute_map.get(key, key): value for key, value in changes.items()}
-    return config_class.from_dict({**base, **named})

@@ -1,5 +1,6 @@
 """The optimizer, and the learning rate as a function of the step."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,8 +8,9 @@ import torch
 import transformers
 from deepspeed.runtime import lr_schedules
 
-from oarlock_trainer.errors import blamed_on
-from oarlock_trainer.settings import Settings
+from oarlock.api.trainer import Trainer
+from oarlock_trainer.errors import InvalidConfig, blamed_on
+from oarlock_trainer.settings import Settings, scheduler_section
 
 _SCHEDULES = {
     "WarmupDecay": "linear",
@@ -37,6 +39,27 @@ def optimizer(model: torch.nn.Module, settings: Settings) -> torch.optim.Optimiz
 
 def _is_matrix(parameter: torch.Tensor) -> bool:
     return len(getattr(parameter, "ds_shape", parameter.shape)) > 1
+
+
+def total_steps(spec: Trainer, samples: int) -> int:
+    return spec.steps or max(1, math.ceil(round((spec.epochs or 0) * samples / spec.global_batch_size, 6)))
+
+
+def check_rates(spec: Trainer, steps: int) -> list[tuple[str, str]]:
+    """Returns warnings, each with the reason of its Event."""
+    rate_after, warmup = rates(spec, steps), spec.schedule.warmup_steps
+    if not any(rate_after(done) > 0 for done in range(steps)):
+        raise InvalidConfig(
+            f"trainer.schedule: the job makes {steps} step{'s' * (steps > 1)} at a learning rate of 0, and would "
+            "export the model as it was. Shorten the warm-up, train for longer, or lower globalBatchSize."
+        )
+    never_ends = f"the warm-up takes {warmup} steps, and the job has only {steps}"
+    return [("WarmupNeverEnds", never_ends)] if warmup >= steps else []
+
+
+def rates(spec: Trainer, steps: int) -> Callable[[int], float]:
+    """The schedule, before the layout of the ranks is known."""
+    return schedule(Settings(spec, {"scheduler": scheduler_section(spec, steps)}, steps))
 
 
 def schedule(settings: Settings) -> Callable[[int], float]:

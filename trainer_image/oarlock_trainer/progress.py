@@ -11,6 +11,7 @@ from typing import Any
 
 from oarlock_agent import client
 from oarlock_trainer import devices
+from oarlock_trainer.checkpoints import logged
 from oarlock_trainer.data.batches import StepBatch
 from oarlock_trainer.engines import Engine, StepResult
 from oarlock_trainer.group import Group
@@ -83,7 +84,7 @@ class Window:
 
 class Progress:
     def __init__(self, root: Path, group: Group, total_steps: int, writer: int, trackers: Trackers | None) -> None:
-        self._path, self._leads, self._total_steps = root / "metrics.jsonl", group.leads, total_steps
+        self._path, self._leads, self._total_steps = root / logged.FILE_NAME, group.leads, total_steps
         self._stamp = {"attempt": client.attempt(), "writer": writer}
         self._trackers = trackers
         self._reported_at = -math.inf

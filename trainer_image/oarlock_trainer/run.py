@@ -3,34 +3,31 @@
 import contextlib
 import json
 import logging
-import math
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 
-from oarlock.api import additions
 from oarlock.api.base import Json
 from oarlock.api.trainer import Trainer
 from oarlock.api.trainer_input import TrainerInput
 from oarlock_agent import client
 from oarlock_trainer import activity, determinism, devices, export, flops, settings
-from oarlock_trainer.checkpoints import files, resume
+from oarlock_trainer.checkpoints import files, lineage, resume
 from oarlock_trainer.checkpoints.checkpointer import Checkpoints
-from oarlock_trainer.data import cache, preparation, sources
+from oarlock_trainer.data import cache
 from oarlock_trainer.data.cache import TokenSet
 from oarlock_trainer.engines import Engine
 from oarlock_trainer.engines.pipeline import PipelineEngine
 from oarlock_trainer.engines.split import SplitEngine
 from oarlock_trainer.engines.zero import ZeroEngine
-from oarlock_trainer.errors import Diverged, InvalidConfig
+from oarlock_trainer.errors import CheckpointUnusable, Diverged, InvalidConfig
 from oarlock_trainer.evaluation import Evaluator
 from oarlock_trainer.group import Group
+from oarlock_trainer.identity import materials
+from oarlock_trainer.identity.materials import CACHES, Materials, Work
 from oarlock_trainer.loop import Loop
-from oarlock_trainer.models import Blueprint, weights_identity
-from oarlock_trainer.parallel.families import family_of
 from oarlock_trainer.parallel.mesh import Mesh
 from oarlock_trainer.profiling import profiled
 from oarlock_trainer.progress import Progress
@@ -38,18 +35,6 @@ from oarlock_trainer.step.setup import Step
 from oarlock_trainer.trackers import Trackers
 
 log = logging.getLogger(__name__)
-
-_CACHES = "cache"
-
-
-class Materials(NamedTuple):
-    """What rank 0 puts on the volume for all."""
-
-    blueprint: Blueprint
-    train: Path
-    train_samples: int
-    eval: Path | None
-    eval_identity: str | None
 
 
 def run(job: TrainerInput, root: Path) -> None:
@@ -66,33 +51,26 @@ def _run(job: TrainerInput, root: Path) -> None:
         raise InvalidConfig(f"trainer.compile.backend must be one of {', '.join(backends)}")
     if job.checkpoint.keep_best and not spec.data.eval:
         raise InvalidConfig("checkpoint.keepBest goes by evaluation loss, and needs trainer.data.eval")
-    source = group.by_leader(lambda: sources.find("trainer.data.train", spec.data.train, "train"))
 
-    def prepare(owns_volume: bool) -> Materials:
+    def gather() -> Materials:
         with _room_on_volume(job, root):
-            return _materials(spec, source, root / _CACHES, owns_volume)
+            return materials.gather(job, spec, root, group.size)
 
-    def identify_run() -> Json:
-        with _room_on_volume(job, root):
-            return _fingerprint(spec, source, root / _CACHES)
-
-    # Where it can, the volume is checked before anything is written to it, and a finished job ends without work.
-    materials = None if spec.steps else group.by_leader(lambda: prepare(owns_volume=False))
-    total_steps = spec.steps or _steps_for_epochs(spec, materials)
-    checkpoints = Checkpoints(job, root, group.by_leader(identify_run), total_steps)
-    if checkpoints.finished:
+    found = group.by_leader(gather)
+    total_steps = found.provenance.total_steps
+    if found.work is Work.NONE:
         log.info(f"The model in {root / 'final'} has had its {total_steps} steps. A job with more trains it further.")
         client.report(total_steps, total_steps=total_steps)
     else:
-        if materials and group.leads:
-            cache.remove_unused(root / _CACHES, [materials.train, materials.eval])
-        materials = materials or group.by_leader(lambda: prepare(owns_volume=True))
+        checkpoints = Checkpoints(job, root, found.fingerprint, total_steps, found.provenance)
+        if group.leads:
+            cache.remove_unused(root / CACHES, found.caches_in_use)
         try:
-            _train(job, spec, root, group, checkpoints, materials, total_steps)
+            _train(job, spec, root, group, checkpoints, found)
         except Diverged:
             checkpoints.close()  # All ranks are here, and the save in flight is from before it.
             raise
-    checkpoints.close()
+        checkpoints.close()
     group.leave()
 
 
@@ -115,53 +93,11 @@ def _room_on_volume(job: TrainerInput, root: Path) -> Iterator[None]:
         ) from None
 
 
-def _materials(spec: Trainer, source: sources.Source, caches: Path, owns_volume: bool) -> Materials:
-    eval_source = sources.find("trainer.data.eval", spec.data.eval, "validation") if spec.data.eval else None
-    blueprint = Blueprint(spec, caches)
-    if spec.parallel.replica_ranks > 1:
-        family_of(blueprint.config, spec.parallel)  # Refuse it now, and not after hours of tokenising.
-    if owns_volume:  # First, so that new caches get the room of old ones.
-        used = [preparation.cache_folder(one, spec, blueprint, caches) for one in (source, eval_source) if one]
-        cache.remove_unused(caches, used)
-    evaluation = (
-        preparation.tokenised("trainer.data.eval", eval_source, spec, blueprint, caches) if eval_source else None
-    )
-    train = preparation.tokenised("trainer.data.train", source, spec, blueprint, caches)
-    return Materials(blueprint, train, len(TokenSet(train)), evaluation, eval_source.identity if eval_source else None)
-
-
-def _steps_for_epochs(spec: Trainer, materials: Materials | None) -> int:
-    assert spec.epochs and materials
-    return max(1, math.ceil(round(spec.epochs * materials.train_samples / spec.global_batch_size, 6)))
-
-
-def _fingerprint(spec: Trainer, source: sources.Source, caches: Path) -> Json:
-    """What makes two jobs the same run. An added field counts once it is set, so that older checkpoints still fit."""
-    fields = spec.as_json(exclude=additions.unused(spec))
-    shaping = {name: value for name, value in fields["data"].items() if name not in ("train", "eval", "workers")}
-    return {
-        "task": spec.task,
-        "model": fields["model"],
-        "lora": fields.get("lora"),
-        # An adapter's checkpoint does not hold them, so each attempt loads them anew.
-        **({"baseWeights": weights_identity(spec.model, caches)} if spec.lora and spec.model.name_or_path else {}),
-        "data": source.identity,
-        **{f"data.{name}": value for name, value in shaping.items()},
-        "seed": spec.seed,
-        "globalBatchSize": spec.global_batch_size,
-    }
-
-
 def _train(
-    job: TrainerInput,
-    spec: Trainer,
-    root: Path,
-    group: Group,
-    checkpoints: Checkpoints,
-    materials: Materials,
-    total_steps: int,
+    job: TrainerInput, spec: Trainer, root: Path, group: Group, checkpoints: Checkpoints, found: Materials
 ) -> None:
-    blueprint, precision, gpu = materials.blueprint, str(spec.precision), devices.is_gpu(group.device)
+    blueprint, precision, gpu = found.blueprint, str(spec.precision), devices.is_gpu(group.device)
+    train, held_out, total_steps = found.provenance.train, found.provenance.eval, found.provenance.total_steps
     hidden_size = getattr(blueprint.config.get_text_config(), "hidden_size", 1024)
     resolved = settings.resolve(spec, group.size // spec.parallel.replica_ranks, total_steps, hidden_size, gpu)
     if group.leads:
@@ -170,15 +106,23 @@ def _train(
     kind = PipelineEngine if spec.parallel.pipeline > 1 else SplitEngine if spec.parallel.tensor > 1 else ZeroEngine
     with activity.watch("Building the model"):
         engine: Engine = kind(resolved, group, blueprint, with_weights=not checkpoints.has_weights)
-    evaluator = Evaluator(spec, TokenSet(materials.eval), group) if materials.eval else None
-    eval_set = f"{evaluator.count} samples of {materials.eval_identity}" if evaluator else None
+    evaluator = Evaluator(spec, TokenSet(root / CACHES / held_out.cache), group) if held_out else None
+    eval_set = f"{evaluator.count} samples of {held_out.label}" if evaluator and held_out else None
     start = checkpoints.restore(engine.deepspeed, eval_set)
+    if found.work is Work.EVALUATE and start.step != total_steps:
+        raise CheckpointUnusable(
+            f"{root} holds the finished model, but no checkpoint of step {total_steps} to evaluate. Name its final/ in "
+            "another job's trainer.model.nameOrPath."
+        )
+    if group.leads and (changes := lineage.beside_the_layout(found.changes)):
+        message = f"After step {start.step}, {lineage.described(changes)}"
+        client.event("SettingsChanged", message, warning=bool(lineage.shaping(changes)))
     log.info(
         f"Training {flops.parameters(engine.whole_model, trained=True):,} parameters from step {start.step} to "
         f"{total_steps}: world size {group.size}, {group.device.type}, {precision}, ZeRO {spec.zero.stage}"
     )
-    samples = TokenSet(materials.train)
-    step = Step(spec, engine, group, blueprint, samples, root / _CACHES, start.state.get("paths"))
+    samples = TokenSet(root / CACHES / train.cache)
+    step = Step(spec, engine, group, blueprint, samples, root / CACHES, start.state.get("paths"))
 
     trackers = Trackers(job, root, start.step) if group.leads else None
     if trackers and spec.logging.artifacts:
@@ -194,6 +138,7 @@ def _train(
         progress=Progress(root, group, total_steps, checkpoints.writer, trackers),
         start=start,
         cost=flops.cost(engine.whole_model, blueprint.config),
+        vocabulary_size=blueprint.vocabulary_size,
         peak_flops=devices.peak_flops(group.device, precision),
     )
 
@@ -201,7 +146,7 @@ def _train(
         with activity.watch("Exporting the model"):
             state = engine.full_state()
             if group.leads:
-                export.write(folder, state, spec, blueprint, devices.DTYPES[precision])
+                export.write(folder, state, spec, blueprint, devices.DTYPES[precision], train.stop_tokens)
 
     traces = root / "profiles" / f"attempt-{client.attempt()}"
     with contextlib.closing(trackers) if trackers else contextlib.nullcontext():
@@ -210,9 +155,11 @@ def _train(
         ) as after_step:
             finished = loop.run(after_step)
         if finished:
-            last_step = max(start.step, total_steps)
-            client.report(last_step, total_steps=last_step)
-            checkpoints.publish_final(last_step, write_final)
+            if start.step == total_steps and (found.work is Work.EVALUATE or not checkpoints.is_evaluated):
+                loop.evaluate_only()
+            client.report(total_steps, total_steps=total_steps)
+        if finished and found.work is Work.TRAIN:
+            checkpoints.publish_final(total_steps, write_final)
             log.info(f"The model is in {root / 'final'}")
 
 

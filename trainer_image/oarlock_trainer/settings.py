@@ -213,6 +213,12 @@ def resolve(spec: Trainer, ranks: int, total_steps: int, hidden_size: int, gpu: 
     return Settings(spec, _without_auto(config, preferred | automatic), total_steps)
 
 
+def scheduler_section(spec: Trainer, total_steps: int) -> Json | None:
+    """As `resolve` gives it, which depends on no layout."""
+    only = spec.model_copy(update={"deepspeed": {k: v for k, v in spec.deepspeed.items() if k == "scheduler"}})
+    return resolve(only, 1, total_steps, 1, gpu=False).deepspeed.get("scheduler")
+
+
 def _without_auto(section: Json, values: Json, prefix: str = "") -> Json:
     """An "auto" that we have no value for is left to DeepSpeed's default."""
     resolved = {}

@@ -1,6 +1,7 @@
 """The tokenizer: a pretrained one, or one of plain bytes for a model that starts from nothing."""
 
 import hashlib
+import json
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,19 @@ import transformers
 from oarlock_trainer.errors import InvalidConfig, blamed_on
 
 _FILES = ("tokenizer*", "vocab*", "merges.txt", "*.model", "*.tiktoken", "*.jinja", "*_tokens*.json")
+# A model's vocabulary is padded, but not by more than this allows.
+_LEAST_SHARE_OF_VOCABULARY = 0.8
 
 
-def load(folder: Path | None) -> Any:
-    if folder is None:
-        return _byte_level()
-    if not _files(folder):
+def load(folder: Path | None, chat_template: str | None = None) -> Any:
+    tokenizer = _byte_level() if folder is None else _pretrained(folder)
+    if chat_template:
+        tokenizer.chat_template = chat_template
+    return tokenizer
+
+
+def _pretrained(folder: Path) -> Any:
+    if not files(folder):
         raise InvalidConfig(f"trainer.model: {folder} holds no tokenizer. Name one in model.tokenizer.")
     with blamed_on("trainer.model.tokenizer", Exception):
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
@@ -27,10 +35,48 @@ def load(folder: Path | None) -> Any:
 def identity(folder: Path | None) -> str:
     if folder is None:
         return "bytes"
-    return hashlib.sha256(b"".join(path.read_bytes() for path in _files(folder))).hexdigest()[:16]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files(folder))).hexdigest()[:16]
 
 
-def _files(folder: Path) -> list[Path]:
+def vocabulary_identity(tokenizer: Any) -> str:
+    """Without the added tokens, which a model's variants rename or add to."""
+    return hashlib.sha256(json.dumps(sorted(_ordinary_tokens(tokenizer).items())).encode()).hexdigest()[:16]
+
+
+def check_fit(given: Any, model_folder: Path, vocabulary_size: int) -> None:
+    """Pretrained weights know a token only by its number."""
+    advice = "To pair them all the same, put the weights and that tokenizer in one folder."
+    if not files(model_folder):
+        if len(given) < _LEAST_SHARE_OF_VOCABULARY * vocabulary_size:
+            raise InvalidConfig(
+                f"trainer.model.tokenizer is not the model's: it has {len(given):,} tokens, and the model "
+                f"{vocabulary_size:,}. {advice}"
+            )
+        return
+    own, numbers = _ordinary_tokens(_pretrained(model_folder)), given.get_vocab()
+    if moved := sorted((number, token) for token, number in own.items() if numbers.get(token) != number):
+        number, token = moved[0]
+        raise InvalidConfig(
+            f"trainer.model.tokenizer is not the model's: {len(moved):,} of the model's tokens have another number in "
+            f"it or none, such as {token!r}, which is {number}. Use model.chatTemplate to change only the template. "
+            f"{advice}"
+        )
+
+
+def chat_template(given: str | None) -> str | None:
+    """`model.chatTemplate` is a template, or the path of one."""
+    if given is None or "{{" in given or "{%" in given:
+        return given
+    with blamed_on("trainer.model.chatTemplate is neither a template nor a readable file", OSError, ValueError):
+        return Path(given).read_text(encoding="utf-8-sig")
+
+
+def _ordinary_tokens(tokenizer: Any) -> dict[str, int]:
+    added = tokenizer.get_added_vocab()
+    return {token: number for token, number in tokenizer.get_vocab().items() if token not in added}
+
+
+def files(folder: Path) -> list[Path]:
     return sorted({path for pattern in _FILES for path in folder.glob(pattern) if path.is_file()})
 
 

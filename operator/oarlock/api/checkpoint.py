@@ -89,6 +89,7 @@ class Checkpoint(ApiModel):
     """Save this long after the last save. With neither interval set, it follows the save cost and failure rate."""
     keep_last: Annotated[int, Field(ge=1)] = 2
     """How many of the newest checkpoints to keep."""
-    keep_best: Annotated[int, Field(ge=0)] = 0
-    """How many checkpoints with the lowest evaluation loss to keep besides."""
+    keep_best: Annotated[int, Field(ge=0)] | None = None
+    """How many checkpoints with the lowest evaluation loss to keep besides. If left out, one, where
+    trainer.evaluation.everySteps is set and the volume has room for it."""
     start_from: StartFrom | None = None

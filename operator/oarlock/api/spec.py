@@ -91,7 +91,7 @@ class TrainingJobSpec(ApiModel):
         Rule(
             "has(self.trainer) || !has(self.checkpoint) || !(has(self.checkpoint.everySteps) || "
             "has(self.checkpoint.everySeconds) || has(self.checkpoint.startFrom) || "
-            "self.checkpoint.keepLast != 2 || self.checkpoint.keepBest != 0)",
+            "self.checkpoint.keepLast != 2 || (has(self.checkpoint.keepBest) && self.checkpoint.keepBest != 0))",
             "a command saves and resumes by itself: set only checkpoint.volume",
             ".checkpoint",
         ),
@@ -112,7 +112,8 @@ class TrainingJobSpec(ApiModel):
             ".recovery.progressPattern",
         ),
         Rule(
-            "!has(self.trainer) || !has(self.checkpoint) || self.checkpoint.keepBest == 0 || "
+            "!has(self.trainer) || !has(self.checkpoint) || !has(self.checkpoint.keepBest) || "
+            "self.checkpoint.keepBest == 0 || "
             "has(self.trainer.data.eval)",
             "keepBest goes by evaluation loss, and so needs trainer.data.eval",
             ".checkpoint.keepBest",

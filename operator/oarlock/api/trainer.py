@@ -28,6 +28,8 @@ class Model(ApiModel):
     """Values for the model's config.json. Without nameOrPath it needs model_type, and weights start at random."""
     tokenizer: Text | None = None
     """A tokenizer's hub name or folder. If left out, the model's own, or a byte-level one for a new model."""
+    chat_template: Annotated[Annotated[str, Field(min_length=1, max_length=65536)] | None, Added(2)] = None
+    """A Jinja chat template, or the path of a file with one. It replaces the tokenizer's, in final/ too."""
 
     rules = (
         Rule("has(self.nameOrPath) || has(self.config)", "set nameOrPath, or config to train from scratch"),
@@ -47,14 +49,16 @@ class Lora(ApiModel):
 
 
 class Data(ApiModel):
-    """Text, JSON Lines, JSON, CSV or Parquet, with rows of text, prompt and completion, messages or input_ids."""
+    """Text, JSON, CSV, Parquet or Arrow, with rows of text, prompt and completion, chats, instructions or tokens."""
 
     train: Text
-    """A file, a folder, a glob, or a hub data set as owner/name[:subset][@split]."""
+    """A file, a folder, a glob, or a hub data set as owner/name[:subset][@split][#revision]."""
     eval: Text | None = None
     """The evaluation set, in the same forms. The split of a hub data set is validation if left out."""
     text_field: Text = "text"
     """The field that holds a row's plain text."""
+    ignore_columns: Annotated[list[Text], Field(max_length=64), Added(2)] = Field(default_factory=list)
+    """Columns to read the rows without, such as a label or an image, which would fail the job."""
     sequence_length: Annotated[int, Field(ge=2)] = 1024
     """Tokens per sample, or per source with Seq2Seq. Text is packed to this length, and longer rows are truncated."""
     target_length: Annotated[int, Field(ge=2)] = 128

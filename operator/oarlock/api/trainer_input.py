@@ -14,6 +14,8 @@ class TrainerInput(ApiModel):
 
     name: str
     namespace: str
+    uid: str | None = None
+    image: str | None = None
     gpus_per_node: int
     trainer: Trainer
     """As the user wrote it: `model_fields_set` tells a choice from a default."""

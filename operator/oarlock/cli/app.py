@@ -50,9 +50,7 @@ def _before(
 def run(
     file: Annotated[str, typer.Argument(metavar="FILE", help="A YAML or JSON file, a folder of them, or -.")],
     folder: Annotated[Path, typer.Option("--dir", help="Stands in for the checkpoint volume.")] = Path("checkpoints"),
-    mount: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=FOLDER", help="A folder for a claim, or for a mount's /path.")
-    ] = None,
+    mount: options.Mounts = None,
     nodes: Annotated[int | None, typer.Option(help="Instead of spec.nodes.")] = None,
     gpus_per_node: Annotated[int | None, typer.Option(help="Instead of spec.gpusPerNode.")] = None,
     processes_per_node: Annotated[int | None, typer.Option(help="Instead of spec.processesPerNode.")] = None,
@@ -80,12 +78,16 @@ def check(
     gpu_memory: Annotated[
         int, typer.Option(parser=options.memory_bytes, metavar="SIZE", help="Of one GPU, for the advice.")
     ] = "80GB",  # type: ignore[assignment]
+    data: Annotated[bool, typer.Option("--data", help="Also read the data, and show what would be learned.")] = False,
+    mount: options.Mounts = None,
     output: options.Output = Format.TEXT,
 ) -> None:
     """Validate job files without a cluster, and estimate memory and storage."""
     from oarlock.cli import check
+    from oarlock.cli.local.surroundings import given_folders
 
-    if not check.check(files, check.Options(estimate, parameters, gpu_memory), output is Format.JSON):
+    chosen = check.Options(estimate, parameters, gpu_memory, data, given_folders(mount or []))
+    if not check.check(files, chosen, output is Format.JSON):
         raise typer.Exit(EXIT_FAILED)
 
 

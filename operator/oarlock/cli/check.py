@@ -1,10 +1,12 @@
 """`oarlock check`: is the job valid, and what will it need?"""
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from oarlock.api.base import Json
 from oarlock.api.spec import TrainingJobSpec
+from oarlock.cli import data_check
 from oarlock.cli.manifests import documents, validation
 from oarlock.cli.manifests.documents import Document, Problem
 from oarlock.cli.sizing import advice, counting
@@ -18,6 +20,8 @@ class Options:
     estimate: bool
     parameters: int | None
     gpu_bytes: int
+    data: bool = False
+    mounts: dict[str, Path] = field(default_factory=dict)
 
 
 @dataclass
@@ -28,6 +32,7 @@ class Finding:
     on_gpus: bool = False
     sizes: advice.Sizes | None = None
     skipped: str | None = None
+    sets: list[data_check.Report] | None = None
 
     @property
     def valid(self) -> bool:
@@ -49,13 +54,18 @@ def _examine_file(file: str, options: Options) -> list[Finding]:
         found = documents.read(file)
     except documents.Unreadable as error:
         return [Finding(error.problem.file, "", [error.problem])]
-    return [_examine(document, options) for document in validation.jobs_among(found, file)]
+    return [_examine(document, found, options) for document in validation.jobs_among(found, file)]
 
 
-def _examine(document: Document, options: Options) -> Finding:
+def _examine(document: Document, beside: list[Document], options: Options) -> Finding:
     verdict = validation.validate(document)
     finding = Finding(document.file, document.name, verdict.problems)
-    if verdict.job is not None and options.estimate:
+    if verdict.job is not None and options.data:
+        try:
+            finding.sets = data_check.read(verdict.job, beside, options.mounts)
+        except Fatal as error:
+            finding.problems.append(validation.blame(document, str(error)))
+    if verdict.job is not None and options.estimate and finding.valid:
         spec = verdict.job.spec
         finding.on_gpus = spec.gpus_per_node > 0
         try:
@@ -80,6 +90,8 @@ def _print(finding: Finding) -> None:
         print(printable(str(problem)))
     if finding.valid:
         print(f"{finding.file}: {finding.name} is valid")
+    for report in finding.sets or ():
+        data_check.show(report)
     if finding.skipped:
         print(printable(f"  Estimate skipped: {finding.skipped}"))
     if (sizes := finding.sizes) is None:
@@ -121,4 +133,5 @@ def _as_json(finding: Finding) -> Json:
         "problems": [dataclasses.asdict(problem) for problem in finding.problems],
         "estimate": estimate,
         "estimateSkipped": finding.skipped,
+        **({} if finding.sets is None else {"data": list(map(data_check.as_json, finding.sets))}),
     }

@@ -67,6 +67,10 @@ _NAME = typer.Argument(metavar="NAME", help="The job's name.", callback=_job_nam
 Name = Annotated[str, _NAME]
 OptionalName = Annotated[str | None, _NAME]
 Files = Annotated[list[str], typer.Argument(metavar="FILE...", help="YAML or JSON files, folders of them, or -.")]
+Mounts = Annotated[
+    list[str] | None,
+    typer.Option("--mount", metavar="NAME=FOLDER", help="A folder for a claim, or for a mount's /path."),
+]
 Output = Annotated[Format, typer.Option("--output", "-o", help="For people, or for programs.")]
 Timeout = Annotated[float | None, typer.Option(parser=seconds, metavar="DURATION", help="Give up after this long.")]
 

@@ -68,6 +68,8 @@ def _job_file(draft: Draft) -> dict[str, object] | None:
     content = TrainerInput(
         name=metadata.name,
         namespace=metadata.namespace,
+        uid=metadata.uid,
+        image=draft.status.image,
         gpus_per_node=spec.gpus_per_node,
         trainer=gpu_memory.adjusted(spec.trainer, draft.status.adjustments),
         checkpoint=spec.checkpoint,

@@ -25,7 +25,10 @@ def pod_hash(spec: TrainingJobSpec) -> str:
 
 
 def run_hash(spec: TrainingJobSpec) -> str:
-    return _hash(spec.model_dump(mode="json", include=_IN_ORDERS, exclude_defaults=True))  # type: ignore[arg-type]
+    fields = spec.model_dump(mode="json", include=_IN_ORDERS, exclude_defaults=True)  # type: ignore[arg-type]
+    if spec.checkpoint and spec.checkpoint.keep_best == 0:  # Jobs of the first release have it stored as a default.
+        del fields["checkpoint"]["keep_best"]
+    return _hash(fields)
 
 
 def _hash(fields: dict[str, object]) -> str:

@@ -43,11 +43,21 @@ def pod(job: TrainingJob, member: Member) -> Json:
     if host_network:
         merged["spec"].setdefault("dnsPolicy", "ClusterFirstWithHostNet")
     main = next(one for one in merged["spec"]["containers"] if one["name"] == MAIN_CONTAINER)
+    main["env"] += _where_secrets_are(main, merged["spec"]["volumes"])
     read_only = main.get("securityContext", {}).get("readOnlyRootFilesystem")
     if read_only and all(mount.get("mountPath") != "/tmp" for mount in main["volumeMounts"]):
         merged["spec"]["volumes"].append({"name": "oarlock-tmp", "emptyDir": {}})  # torchrun needs one
         main["volumeMounts"].append({"name": "oarlock-tmp", "mountPath": "/tmp"})
     return merged
+
+
+def _where_secrets_are(main: Json, volumes: list[Json]) -> list[Json]:
+    """For the agent, which keeps their values out of logs and reports."""
+    names = [variable["name"] for variable in main["env"] if "secretKeyRef" in (variable.get("valueFrom") or {})]
+    of_secrets = {volume.get("name") for volume in volumes if "secret" in volume}
+    paths = [str(mount.get("mountPath")) for mount in main["volumeMounts"] if mount.get("name") in of_secrets]
+    values = {"OARLOCK_SECRET_VARIABLES": ",".join(names), "OARLOCK_SECRET_PATHS": ":".join(paths)}
+    return [{"name": name, "value": value} for name, value in values.items() if value]
 
 
 def _main(**fields: object) -> list[Json]:

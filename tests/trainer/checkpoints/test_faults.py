@@ -23,19 +23,26 @@ SHARD = "zero_pp_rank_1_mp_rank_00_optim_states.pt"
 WIDE = {"config": LLAMA | {"hidden_size": 128, "intermediate_size": 384}}
 
 
+def decays(path):
+    """As a disk does it, with no write that would give the file a new time."""
+    flip_a_byte(path)
+    os.utime(path, (0, 0))
+
+
 @pytest.mark.parametrize(
-    ("damage", "problem", "left"),
+    ("damage", "problem", "left", "told"),
     [
-        pytest.param(lambda folder: os.truncate(folder / SHARD, 1000), "has 1000 bytes", [6, 4], id="truncated"),
-        pytest.param(lambda folder: flip_a_byte(folder / SHARD), "checksum", [6, 4], id="flipped"),
-        pytest.param(lambda folder: (folder / "manifest.json").unlink(), "is missing", [6, 4, 4], id="no manifest"),
-        pytest.param(lambda folder: (folder / SHARD).unlink(), "is missing", [6, 4], id="no shard", marks=CI),
+        pytest.param(lambda f: os.truncate(f / SHARD, 1000), "has 1000 bytes", [6, 4, 4], 1, id="written to"),
+        pytest.param(lambda f: decays(f / SHARD), "checksum", [6, 4], 0, id="decayed"),
+        pytest.param(lambda f: (f / "manifest.json").unlink(), "is missing", [6, 4, 4], 0, id="no manifest"),
+        pytest.param(lambda f: (f / SHARD).unlink(), "is missing", [6, 4], 0, id="no shard", marks=CI),
     ],
 )
-def test_a_damaged_checkpoint_falls_back_to_the_one_before(reference, stopped, damage, problem, left):
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(reference, stopped, damage, problem, left, told):
     damage(stopped / "step-000004-w1")
     run = train(reference.spec, stopped, 2)
-    assert (steps_trained(run), reasons(run), steps(stopped)) == ([3, 4, 5, 6], ["CheckpointDamaged"], left)
+    assert (steps_trained(run), steps(stopped)) == ([3, 4, 5, 6], left)
+    assert reasons(run) == ["CheckpointDamaged", *["CheckpointNotPruned"] * told]
     assert re.search(f"step 2.*step-000004-w1: .*{problem}", run.events[0]["message"])
     reference.check(run)
 

@@ -87,8 +87,8 @@ def test_a_job_goes_on_at_another_precision_and_learning_rate(reference, stopped
     assert run.losses[5] == pytest.approx(reference.unbroken.losses[5], abs=0.02)
 
 
-def test_a_damaged_export_is_made_again(reference, finished):
-    os.truncate(finished / "final/model.safetensors", 10)
+def test_an_export_that_lacks_a_file_is_made_again(reference, finished):
+    os.remove(finished / "final/model.safetensors")
     run = train(reference.spec, finished, 2)
     assert run.metrics == reference.unbroken.metrics
     reference.check(run)
@@ -139,10 +139,22 @@ def test_a_fork_of_a_running_job_takes_a_newer_checkpoint_if_its_own_was_pruned(
     assert run.events[0]["message"] == "Took step 6 of other"
 
 
-def test_a_fork_from_the_best(tmp_path):
-    train(job({"keepBest": 1}, **EVALUATED), tmp_path / "other", setup=eval_losses(3.0, 1.0, 2.0, 2.0))
+def test_a_fork_from_the_best_which_is_kept_by_default(tmp_path):
+    train(job({"everySteps": 1}, **EVALUATED), tmp_path / "other", setup=eval_losses(3.0, 1.0, 2.0, 2.0))
     run = train(fork(tmp_path / "other", {"step": "Best", "restore": "All"}, seed=1), tmp_path / "fork")
     assert (steps_trained(run), reasons(run)) == ([3, 4], ["StartedFromOtherRun"])
+
+
+@pytest.mark.parametrize("why", ["keepBest: 0", "no room"])
+def test_no_other_step_passes_for_a_best_that_was_not_kept(why, reference, tmp_path):
+    size = store.history(reference.stopped)[0].manifest.size_bytes
+    keep, tight = ({"keepBest": 0}, []) if why == "keepBest: 0" else ({}, [setups.volume_of(lambda: int(3.7 * size))])
+    spec = job({"everySteps": 1, **keep}, **EVALUATED)
+    train(spec, tmp_path / "other", setup=[*tight, eval_losses(3.0, 1.0), stop_after(3)])
+    other = train(spec, tmp_path / "other", setup=[*tight, eval_losses(2.0)])
+    assert (steps(other.root), other.told("checkpoint")[0]["bestStep"]) == ([4, 3], None)
+    failure = train(fork(other.root, {"step": "Best"}), tmp_path / "fork", check=False).failure
+    assert "has not kept its best step, 2, whose evaluation loss was 1. It has these steps: 3, 4" in failure
 
 
 @pytest.mark.parametrize(

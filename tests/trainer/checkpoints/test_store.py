@@ -9,6 +9,7 @@ import pytest
 from oarlock_trainer.checkpoints import store
 from oarlock_trainer.checkpoints.manifest import Completion
 from oarlock_trainer.checkpoints.store import Superseded, Writer
+from oarlock_trainer.errors import CheckpointUnusable
 from tests.trainer.checkpoints.builders import commit, contents, debris, fill, publish, steps
 
 
@@ -51,21 +52,77 @@ def test_sweep_removes_unfinished_work_but_not_a_later_writers(tmp_path):
     assert debris(tmp_path) == []
 
 
-def test_files_that_we_did_not_write_are_never_deleted(tmp_path):
+def put(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(name)
+    return {name: name.encode() for name in names}
+
+
+def test_files_that_we_did_not_write_stay_where_they_are(tmp_path):
     writer = Writer.take(tmp_path)
-    old = commit(writer, 1)
-    theirs = ["notes.txt", "step-000001/a", f"{old.folder.name}/sub/b", "final/c", ".oarlock/scratch/d"]
-    for name in theirs:
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(name)
-    writer.discard(old.folder, old.manifest)
+    added, edited, untouched = (commit(writer, step) for step in (1, 2, 3))
     publish(writer, 1)
-    (tmp_path / "final/c").write_text("another c")
+    theirs = put(tmp_path, "notes.txt", "step-000001/a", "final/sub/c", ".oarlock/scratch/d")
+    theirs |= put(tmp_path, f"{added.folder.name}/sub/b", f"{edited.folder.name}/shard.pt")
+    assert [writer.discard(one.folder, one.manifest) for one in (added, edited, untouched)] == [
+        "sub/b",
+        "shard.pt",
+        None,
+    ]
     publish(writer, 2)
     writer.sweep()
-    left = contents(tmp_path)
-    assert {name.encode() for name in [*theirs, "another c"]} <= set(left.values())
-    assert [text for name, text in left.items() if name.endswith("shard.pt")] == [b"model 2"]
+    assert theirs.items() | {("final/shard.pt", b"model 2")} <= contents(tmp_path).items()
+    assert steps(tmp_path) == [2, 1]
+
+
+def edit_in_place(root):
+    publish(Writer.take(root), 1)
+    (root / "final/shard.pt").write_text("model X")
+    os.utime(root / "final/shard.pt", (0, 0))
+
+
+def link_to_a_model(root):
+    publish(Writer.take(root / "other"), 1)
+    (root / "final").symlink_to(root / "other/final")
+
+
+@pytest.mark.parametrize(
+    "prepare",
+    [lambda root: put(root, "final"), lambda root: put(root, "final/config.json"), edit_in_place, link_to_a_model],
+    ids=["a file", "a model of one's own", "an edit", "a link"],
+)
+def test_no_model_is_published_over_what_is_not_ours(prepare, tmp_path):
+    prepare(tmp_path)
+    writer = Writer.take(tmp_path)
+    before = (
+        {name: text for name, text in contents(tmp_path).items() if text} if not (tmp_path / "other").exists() else {}
+    )
+    with pytest.raises(CheckpointUnusable, match=r"left as (it is|they are)"):
+        publish(writer, 2)
+    writer.sweep()
+    assert all((tmp_path / name).read_bytes() == text for name, text in before.items())
+    assert (tmp_path / "final").is_symlink() == (not before)
+
+
+@pytest.mark.parametrize("killed_at", range(1, 6))
+def test_a_kill_while_a_model_is_replaced_loses_no_file_of_its_owner(killed_at, tmp_path, monkeypatch):
+    publish(Writer.take(tmp_path), 1)
+    theirs, renames, rename = put(tmp_path, "final/README.md", "final/sub/model.gguf"), [], Path.rename
+
+    def rename_or_die(path, target):
+        renames.append(path)
+        if len(renames) == killed_at:
+            raise KeyboardInterrupt
+        return rename(path, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "rename", rename_or_die)
+        publish(Writer.take(tmp_path), 2)
+    Writer.take(tmp_path).sweep()
+    record = Completion.read(tmp_path / "final")
+    assert (record.step, record.content_problem(tmp_path / "final")) == (1 if killed_at <= 2 else 2, None)
+    assert theirs.items() <= contents(tmp_path).items() and not debris(tmp_path)
 
 
 def test_discarding_a_linked_checkpoint_leaves_what_it_points_at(tmp_path):

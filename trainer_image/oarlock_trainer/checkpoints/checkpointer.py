@@ -6,17 +6,18 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from oarlock.api.base import Json
 from oarlock.api.trainer_input import TrainerInput
 from oarlock_agent import client
-from oarlock_trainer.checkpoints import index, pulse, resume, retention, saver, snapshot, space
+from oarlock_trainer.checkpoints import index, lineage, pulse, resume, retention, saver, snapshot, space
 from oarlock_trainer.checkpoints.cadence import Cadence, retry_seconds
-from oarlock_trainer.checkpoints.manifest import Completion, Manifest, as_stored
+from oarlock_trainer.checkpoints.manifest import Completion, Lowest, Manifest, as_stored
 from oarlock_trainer.checkpoints.peers import Peers
+from oarlock_trainer.checkpoints.provenance import Provenance
 from oarlock_trainer.checkpoints.quantity import as_quantity
 from oarlock_trainer.checkpoints.shards import EngineState
 from oarlock_trainer.checkpoints.store import Entry
@@ -48,7 +49,9 @@ class Checkpoints:
     Making it, `restore`, `reserve`, `save`, `publish_final` and `close` are collective, and raise alike on all ranks.
     """
 
-    def __init__(self, job: TrainerInput, root: Path, fingerprint: Json, total_steps: int) -> None:
+    def __init__(
+        self, job: TrainerInput, root: Path, fingerprint: Json, total_steps: int, provenance: Provenance | None = None
+    ) -> None:
         self.on_commit: saver.OnCommit | None = None
         """Gets each checkpoint's folder, its metadata and whether it is the best, on rank 0 and behind the loop."""
         self.stall_seconds = 0.0
@@ -57,6 +60,7 @@ class Checkpoints:
         """Whether `restore` sets every parameter, so that pretrained weights need not be loaded."""
         self._job, self._spec, self._root = job, job.checkpoint, root
         self._fingerprint, self._total_steps = as_stored(fingerprint), total_steps
+        self._provenance = provenance
         self._peers = Peers()
         self._thread = ThreadPoolExecutor(1, "saver")
         self._buffers = snapshot.HostBuffers()
@@ -68,15 +72,9 @@ class Checkpoints:
         self._has_reserved = self._warned_of_memory = False
 
         found = self._peers.leader(lambda: resume.survey(root, self._fingerprint))
-        self.finished = found.finished(total_steps)
-        """Whether `final/` is there already. If so, nothing else may be called but `close`."""
-        if self.finished:
-            if found.entries and self._peers.leads:
-                saver.report(found.entries[0], found.entries)
-            return
         with pulse.waiting_for("Verifying the checkpoint"):
             self._writer, found, self._own = resume.take_over(root, self._fingerprint, found, self._peers)
-            self._start = self._own.entry or resume.fork(job, total_steps, self._peers)
+            self._start = self._own.entry or self._fork()
         self.writer = self._writer.number
         self.has_weights = bool(self._start and self._start.manifest and self._start.manifest.has_all_parameters)
         self._kept = [entry for entry in found.entries if entry.folder not in self._own.damage]
@@ -87,14 +85,22 @@ class Checkpoints:
         self._state = EngineState(engine)
         self._state.before_each_update(self._wait_for_the_copy)
         self._eval_set, self._losses = eval_set, retention.losses_on(eval_set, self._kept)
+        own = self._own.entry.manifest if self._own.entry else None
+        self._lowest = own.lowest if own and own.eval_set == eval_set else None
+        self.is_evaluated = bool(own and own.eval_set == eval_set and own.eval_loss is not None)
+        """Whether the starting point has a loss on this evaluation set."""
         if self._start and not self._own.entry and not self._peers.leader(self._start.folder.exists):
             # The other job still runs, and has pruned it while the model was being built.
             with pulse.waiting_for("Verifying the checkpoint"):
-                self._start = resume.fork(self._job, self._total_steps, self._peers)
+                self._start = self._fork()
         position = self._load(self._start) if self._start else Position(0, 0, {})
         by_part = dict(self._peers.exchange((self._state.model_part, self._state.estimated_bytes())))
         room = space.Space(self._root, self._spec, *map(sum, zip(*by_part.values(), strict=True)))
         self._peers.leader(lambda: room.check(must_fit=self._own.entry is None))
+        if self._spec.keep_best is None and eval_set and self._job.trainer.evaluation.every_steps:
+            roomier = replace(room, spec=self._spec.model_copy(update={"keep_best": 1}))
+            room = roomier if self._peers.leader(lambda: roomier.fits) else room
+            self._spec = room.spec
         self._saver = saver.Saver(self._writer, self._peers, self._spec, room, self._own.damage)
         self._cadence = Cadence(self._spec, self._job.failures, self._job.running_seconds, time.monotonic())
         every = self._spec.every_steps or self._total_steps
@@ -123,10 +129,14 @@ class Checkpoints:
         ):
             self._reserving = self._thread.submit(self._buffers.reserve(contents))
 
+    def evaluated(self, step: int, eval_loss: float) -> None:
+        if math.isfinite(eval_loss) and (self._lowest is None or eval_loss < self._lowest.loss):
+            self._lowest = Lowest(step=step, loss=eval_loss)
+
     def due(self, step: int, wanted: bool, eval_loss: float | None = None) -> bool:
         """Whether to save after `step`. `wanted` says that some rank voted for it. The same on all ranks."""
         every = self._spec.every_steps
-        is_best = retention.would_be_kept(_finite(eval_loss), self._losses, self._spec.keep_best)
+        is_best = retention.would_be_kept(_finite(eval_loss), self._losses, self._spec.keep_best or 0)
         return wanted or is_best or (every is not None and step % every == 0)
 
     def save(self, position: Position, eval_loss: float | None = None, wait: bool = False) -> None:
@@ -145,7 +155,9 @@ class Checkpoints:
 
     def publish_final(self, step: int, export: Callable[[Path], None]) -> None:
         """Have every rank call `export` with one empty folder, which then becomes `final/`."""
-        completion = Completion(step=step, writer=self.writer, fingerprint=self._fingerprint, files={})
+        completion = Completion(
+            step=step, writer=self.writer, fingerprint=self._fingerprint, provenance=self._provenance, files={}
+        )
         with pulse.waiting_for("Exporting the model"):
             self._land()
             self._persist(lambda: self._saver.publish(export, completion))
@@ -154,6 +166,12 @@ class Checkpoints:
         with pulse.waiting_for("Saving"):
             self._land()
         self._thread.shutdown()
+
+    def _fork(self) -> Entry | None:
+        entry = resume.fork(self._job, self._total_steps, self._peers)
+        if entry and entry.manifest and self._provenance:
+            self._provenance = lineage.forked(self._provenance, self._fingerprint, entry.manifest)
+        return entry
 
     def _load(self, entry: Entry) -> Position:
         manifest, start_from = entry.manifest, self._spec.start_from
@@ -165,6 +183,8 @@ class Checkpoints:
             self._state.spread_weights()
         position = Position(manifest.step, manifest.samples, manifest.state) if everything else Position(0, 0, {})
         self._state.set_step(position.step, position.samples)
+        if own and self._provenance:
+            self._provenance = lineage.resumed_at(self._provenance, position.step)
         if self._peers.leads:
             if own:
                 saver.report(entry, self._kept)
@@ -183,8 +203,10 @@ class Checkpoints:
             state=as_stored(position.state),
             eval_loss=eval_loss,
             eval_set=self._eval_set,
+            lowest=self._lowest,
             writer=self.writer,
             fingerprint=self._fingerprint,
+            provenance=self._provenance,
             layout=self._state.layout,
             precision=self._state.precision,
             optimizer=self._state.optimizer_family,

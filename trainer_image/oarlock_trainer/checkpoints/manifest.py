@@ -10,6 +10,7 @@ from pydantic import ConfigDict, ValidationError
 
 from oarlock.api.base import ApiModel, Json
 from oarlock_trainer.checkpoints import files
+from oarlock_trainer.checkpoints.provenance import Provenance
 
 # Raise it only for a change that an older trainer would misread.
 FORMAT_VERSION = 1
@@ -42,6 +43,13 @@ class Layout(ApiModel):
         return f"world size {self.ranks} (ZeRO {self.zero_stage}{split})"
 
 
+class Lowest(ApiModel):
+    model_config = ConfigDict(extra="ignore")
+
+    step: int
+    loss: float
+
+
 class Record(ApiModel):
     """A JSON file that lists the other files of its folder, and carries a checksum of its own content."""
 
@@ -52,6 +60,8 @@ class Record(ApiModel):
     step: int
     writer: int
     fingerprint: Json
+    provenance: Provenance | None = None
+    """Release 0.1.0 wrote none."""
     files: dict[str, files.FileRecord]
 
     @property
@@ -116,6 +126,8 @@ class Manifest(Record):
     eval_loss: float | None = None
     eval_set: str | None = None
     """What the job evaluated on. Losses on different sets cannot be compared."""
+    lowest: Lowest | None = None
+    """Of all evaluations on that set so far, whether or not their step was saved or is kept."""
     layout: Layout
     precision: str
     optimizer: str
@@ -127,7 +139,7 @@ class Manifest(Record):
     """Unix seconds, for people. Nothing is ordered by it."""
 
     def summary(self) -> Json:
-        return {**self.model_dump(by_alias=True, exclude={"files"}), "sizeBytes": self.size_bytes}
+        return {**self.model_dump(by_alias=True, exclude={"files", "provenance"}), "sizeBytes": self.size_bytes}
 
 
 class Completion(Record):

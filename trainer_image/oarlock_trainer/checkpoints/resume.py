@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,13 +10,13 @@ from oarlock.api.base import Json
 from oarlock.api.checkpoint import StartFrom
 from oarlock.api.trainer_input import TrainerInput
 from oarlock_agent import client
-from oarlock_trainer.checkpoints import files, pulse, retention, space, store
-from oarlock_trainer.checkpoints.manifest import Completion, Damaged, Manifest, NewerFormat, Record
+from oarlock_trainer.checkpoints import files, logged, pulse, retention, space, store
+from oarlock_trainer.checkpoints.manifest import Completion, Damaged, Lowest, Manifest, NewerFormat, Record
 from oarlock_trainer.checkpoints.peers import Peers
 from oarlock_trainer.checkpoints.store import Entry, Writer
 from oarlock_trainer.errors import CheckpointUnusable, InvalidConfig
 
-_START_AFRESH = "To start afresh, give the job another name, claim or subPath."
+START_AFRESH = "To start afresh, give the job another name, claim or subPath, or give oarlock run another --dir."
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,10 @@ class Survey:
 
     entries: list[Entry]
     completion: Completion | None
-    final_is_whole: bool = False
 
-    def finished(self, total_steps: int) -> bool:
-        return self.final_is_whole and self.completion is not None and self.completion.step >= total_steps
+    @property
+    def latest(self) -> Manifest | None:
+        return next((entry.manifest for entry in self.entries if entry.manifest), None)
 
 
 @dataclass
@@ -42,8 +43,8 @@ class Choice:
         return "; ".join(f"{folder.name}: {problem}" for folder, problem in self.damage.items())
 
 
-def survey(root: Path, fingerprint: Json) -> Survey:
-    """Read the job's own volume, and refuse another run's. It changes nothing."""
+def survey(root: Path, fingerprint: Json, unknown: Collection[str] = ()) -> Survey:
+    """Read the job's own volume, and refuse another run's. It changes nothing, and passes over `unknown` parts."""
     final = root / store.FINAL
     entries = _history(root) if root.exists() else []
     try:
@@ -54,12 +55,17 @@ def survey(root: Path, fingerprint: Json) -> Survey:
         raise CheckpointUnusable(str(error)) from None
     records: list[Record | None] = [*(entry.manifest for entry in entries), completion]
     for record in filter(None, records):
-        if differences := record.differences(fingerprint):
-            raise CheckpointUnusable(
-                f"{root} holds another run, at step {record.step}: {differences}. Undo the change to go on with it. "
-                f"{_START_AFRESH} checkpoint.startFrom can carry the weights over."
-            )
-    return Survey(entries, completion, completion is not None and completion.size_problem(final) is None)
+        assumed = {part: value for part, value in record.fingerprint.items() if part in unknown}
+        if differences := record.differences(fingerprint | assumed):
+            raise another_run(root, record.step, differences)
+    return Survey(entries, completion)
+
+
+def another_run(root: Path, step: int, differences: str, to_go_on: str = "Undo the change") -> CheckpointUnusable:
+    return CheckpointUnusable(
+        f"{root} holds another run, at step {step}: {differences}. {to_go_on} to go on with it. "
+        f"{START_AFRESH} checkpoint.startFrom can carry the weights over."
+    )
 
 
 def take_over(root: Path, fingerprint: Json, found: Survey, peers: Peers) -> tuple[Writer, Survey, Choice]:
@@ -118,7 +124,15 @@ def _candidates(source: Path, start_from: StartFrom) -> list[Entry]:
     if start_from.step == "Latest":
         return entries
     if start_from.step == "Best":
-        chosen, lack = retention.best_first(entries), "no checkpoint with an evaluation loss"
+        best, lowest = retention.best(entries), retention.lowest(entries)
+        if best and best.manifest and not best.manifest.lowest:
+            lowest = _lowest_logged(source, best.manifest) or lowest
+        chosen, lack = (
+            [best] if best and lowest and lowest.step == best.step else [],
+            "no checkpoint with an evaluation loss",
+        )
+        if lowest:
+            lack = f"not kept its best step, {lowest.step}, whose evaluation loss was {lowest.loss:.4g}"
     else:
         chosen, lack = [entry for entry in entries if entry.step == start_from.step], f"no step {start_from.step}"
     if not chosen:
@@ -126,12 +140,20 @@ def _candidates(source: Path, start_from: StartFrom) -> list[Entry]:
     return chosen
 
 
+def _lowest_logged(root: Path, best: Manifest) -> Lowest | None:
+    """A lower loss than that of a checkpoint of release 0.1.0, whose manifests do not say if there was one."""
+    lines = [line for line in logged.lines(root) if "eval_loss" in line]
+    sizes = {line.get("eval_tokens") for line in lines if line["step"] == best.step}
+    lower = [line for line in lines if line.get("eval_tokens") in sizes and line["eval_loss"] < best.eval_loss]
+    return min((Lowest(step=n["step"], loss=n["eval_loss"]) for n in lower), key=lambda one: one.loss, default=None)
+
+
 def _refuse_lost_history(root: Path, found: Survey, choice: Choice) -> None:
     if choice.entry is None and found.entries:
-        raise CheckpointUnusable(f"no checkpoint in {root} verifies. {_START_AFRESH} {choice.damage_text}")
+        raise CheckpointUnusable(f"no checkpoint in {root} verifies. {START_AFRESH} {choice.damage_text}")
     if choice.entry is None and found.completion:
         raise CheckpointUnusable(
-            f"{root} holds the model of step {found.completion.step}, but no checkpoint to go on from. {_START_AFRESH}"
+            f"{root} holds the model of step {found.completion.step}, but no checkpoint to go on from. {START_AFRESH}"
         )
 
 

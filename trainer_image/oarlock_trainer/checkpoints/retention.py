@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from oarlock_trainer.checkpoints.manifest import Lowest
 from oarlock_trainer.checkpoints.store import Entry
 
 
@@ -12,6 +13,25 @@ def best_first(entries: Iterable[Entry]) -> list[Entry]:
     latest = max(rated, key=lambda entry: entry.order).eval_set if rated else None
     comparable = [entry for entry in rated if entry.eval_set == latest]
     return sorted(comparable, key=lambda entry: (entry.eval_loss, entry.step, -entry.writer))
+
+
+def lowest(entries: Iterable[Entry]) -> Lowest | None:
+    """The best evaluation on the latest set, whether or not its checkpoint is still there."""
+    manifests = [entry.manifest for entry in sorted(entries, key=lambda entry: entry.order) if entry.manifest]
+    rated = [one for one in manifests if one.lowest or one.eval_loss is not None]
+    comparable = [one for one in rated if one.eval_set == rated[-1].eval_set]
+    known = [Lowest(step=one.step, loss=one.eval_loss) for one in comparable if one.eval_loss is not None]
+    return min([*known, *filter(None, [one.lowest for one in comparable[-1:]])], key=_by_loss, default=None)
+
+
+def best(entries: Collection[Entry]) -> Entry | None:
+    """None if the step with the lowest loss was not kept."""
+    low = lowest(entries)
+    return next((entry for entry in best_first(entries)[:1] if low and entry.eval_loss == low.loss), None)
+
+
+def _by_loss(evaluation: Lowest) -> tuple[float, int]:
+    return evaluation.loss, evaluation.step
 
 
 def losses_on(eval_set: str | None, entries: Iterable[Entry]) -> list[float]:

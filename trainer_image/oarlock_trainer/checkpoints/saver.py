@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,7 @@ class Saver:
     spec: Checkpoint
     space: Space
     damaged: Collection[Path]
+    _spared: set[Path] = field(default_factory=set)
 
     def save(self, contents: dict[str, Any], manifest: Manifest, on_commit: OnCommit | None) -> list[float]:
         """Commit `contents`, this rank's files by name. Returns the evaluation losses of what is kept."""
@@ -91,27 +92,37 @@ class Saver:
         stay, go = [own], list[Entry]()
         with suppress(OSError):
             entries = store.history(self.writer.root)
-            stay, go = retention.split(entries, own, self.damaged, self.spec.keep_last, self.spec.keep_best)
-        rated = retention.best_first(stay)
+            stay, go = retention.split(entries, own, self.damaged, self.spec.keep_last, self.spec.keep_best or 0)
         report(own, stay)
         try:
             for entry in go:
-                assert entry.manifest
-                self.writer.discard(entry.folder, entry.manifest)
+                self._prune(entry)
             self.writer.sweep()
         except OSError as error:
             client.event("CheckpointNotPruned", f"An old checkpoint stays until the next save: {error}")
         if on_commit:
             try:
-                pulse.during(partial(on_commit, own.folder, own.manifest.summary(), rated[:1] == [own]))
+                pulse.during(partial(on_commit, own.folder, own.manifest.summary(), retention.best(stay) == own))
             except Exception as error:
                 client.event("CheckpointNotLogged", f"Step {own.step} is saved, but was not logged: {error!r}")
         return retention.losses_on(own.manifest.eval_set, stay)
 
+    def _prune(self, entry: Entry) -> None:
+        assert entry.manifest
+        if entry.folder not in self._spared and (theirs := self.writer.discard(entry.folder, entry.manifest)):
+            self._spared.add(entry.folder)
+            client.event(
+                "CheckpointNotPruned",
+                f"{entry.folder.name} stays, since {theirs} in it is not as the trainer wrote it. Delete it to free "
+                "its room.",
+            )
+
 
 def report(latest: Entry, kept: list[Entry]) -> None:
-    best_step = next((entry.step for entry in retention.best_first(kept)), None)
-    client.checkpoint_saved(latest.step, best_step, latest.manifest.size_bytes if latest.manifest else None)
+    best = retention.best(kept)
+    client.checkpoint_saved(
+        latest.step, best.step if best else None, latest.manifest.size_bytes if latest.manifest else None
+    )
 
 
 def _serialize(content: Any, sink: Any) -> None:

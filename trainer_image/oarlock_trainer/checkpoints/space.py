@@ -49,7 +49,15 @@ class Space:
 
     @property
     def kept_count(self) -> int:
-        return self.spec.keep_last + self.spec.keep_best
+        return self.spec.keep_last + (self.spec.keep_best or 0)
+
+    @property
+    def fits(self) -> bool:
+        """With a margin, as it is now or as large as the claim may grow."""
+        stats, limit = os.statvfs(self.root), self.spec.volume.max_size
+        capacity = stats.f_blocks * stats.f_frsize
+        growth = max(0, parse_bytes(limit) - capacity) if limit else 0
+        return not capacity or self._missing_bytes() + (_MARGIN - 1) * self.in_flight_bytes <= growth
 
     def check(self, must_fit: bool) -> None:
         """Wait for a claim that can grow. A job with work to lose goes on with a warning, if it stays too small."""

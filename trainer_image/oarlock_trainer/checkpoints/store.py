@@ -14,12 +14,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from oarlock_trainer.checkpoints import files
+from oarlock_trainer.checkpoints import files, ownership
 from oarlock_trainer.checkpoints.manifest import Completion, Damaged, Manifest, Record
 
 FINAL = "final"
 _WRITERS = ".oarlock/writers"
 _SCRATCH = ".oarlock/scratch"
+_REPLACED = "replaced"
 _CHECKPOINT_NAME = re.compile(r"step-([0-9]{6,})-w([0-9]+)")
 _SCRATCH_NAME = re.compile(r"w([0-9]+)-[0-9a-f]{32}")
 
@@ -147,26 +148,21 @@ class Writer:
         for path in [*draft.rglob("*"), draft]:
             files.sync(path)
         final = self.root / FINAL
+        ownership.check_replaceable(final, completion.files)
+        aside = self.begin()
         if final.exists():
-            try:
-                earlier = Completion.read(final)
-            except Damaged:
-                earlier = completion.model_copy(update={"files": {}})
-            self.discard(final, earlier)
+            final.rename(aside / _REPLACED)
         draft.rename(final)
         files.sync(self.root)
+        self._clear(aside)
 
-    def discard(self, folder: Path, record: Record) -> None:
-        """Delete the files that `record` lists. Whatever else was put among them moves to `<folder>.kept`."""
+    def discard(self, folder: Path, record: Record) -> str | None:
+        """Delete a checkpoint, unless someone else has put or changed a file in it. Returns that file's name."""
         self.check_current()
-        for name in [] if folder.is_symlink() else files.files_under(folder):
-            if name not in record.files and name != record.file_name and not Path(name).name.startswith(".nfs"):
-                refuge = folder.with_name(f"{folder.name}.kept") / name
-                while os.path.lexists(refuge):
-                    refuge = refuge.with_name(f"{refuge.name}~")
-                refuge.parent.mkdir(parents=True, exist_ok=True)
-                (folder / name).rename(refuge)
-        self._remove(folder)
+        theirs = [] if folder.is_symlink() else ownership.added(folder, record) or ownership.edited(folder, record)
+        if not theirs:
+            self._remove(folder)
+        return next(iter(theirs), None)
 
     def sweep(self) -> None:
         """Delete the unfinished work of this and earlier writers."""
@@ -175,7 +171,19 @@ class Writer:
             if match and int(match[1]) <= self.number:
                 with suppress(FileNotFoundError):
                     # The rename comes first, since a live writer could commit a half-deleted folder.
-                    _delete((self.root / _SCRATCH / name).rename(self._scratch_name()))
+                    self._clear((self.root / _SCRATCH / name).rename(self._scratch_name()))
+
+    def _clear(self, scratch: Path) -> None:
+        """A model that was put aside comes back if no other took its place. Its owner's files come back in any case."""
+        old, final = scratch / _REPLACED, self.root / FINAL
+        if old.exists() and not os.path.lexists(final):
+            old.rename(final)
+        elif old.exists():
+            for name in ownership.added(old, Completion.read(old)) if files.files_under(old) else ():
+                (final / name).parent.mkdir(parents=True, exist_ok=True)
+                (old / name).rename(final / name)
+            old.rename(scratch / "deleted")  # Once its record is gone, what is left would look like the owner's.
+        _delete(scratch)
 
     def _remove(self, folder: Path) -> None:
         doomed = self.begin()

@@ -13,8 +13,8 @@ import torch
 from oarlock_trainer.data import dealing
 from oarlock_trainer.data.cache import TokenSet
 from oarlock_trainer.data.dealing import Share
-from oarlock_trainer.data.encoding import Sample
 from oarlock_trainer.data.order import Ids
+from oarlock_trainer.data.samples import Sample
 
 T = TypeVar("T")
 

@@ -15,11 +15,13 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import numpy as np
+import xxhash
 
-from oarlock_trainer.data.encoding import Sample, Tally
+from oarlock_trainer.checkpoints import files
 from oarlock_trainer.data.order import Ids
+from oarlock_trainer.data.samples import Sample
+from oarlock_trainer.data.tally import Tally
 
-FORMAT_VERSION = 1
 _STARTS_DOCUMENT = 1 << 30
 _SUMMARY = "summary.json"
 _NAME = re.compile(r"tokens-[0-9a-f]{16}(\.[0-9a-f]{8}\.draft)?")
@@ -45,20 +47,37 @@ class TokenSet:
         entries = self._index[ids]
         return entries[:, 1], entries[:, 2]
 
+    @property
+    def most_learned(self) -> int:
+        """In any one sample."""
+        return int(self._index[:, 2].max())
+
 
 def summary(folder: Path) -> Tally | None:
     """What the cache in `folder` holds. None unless it is whole."""
     try:
-        tally = Tally(**json.loads((folder / _SUMMARY).read_bytes()))
+        stored = json.loads((folder / _SUMMARY).read_bytes())
+        tally = Tally(**{field.name: stored[field.name] for field in dataclasses.fields(Tally) if field.name in stored})
         sizes = (folder / "tokens").stat().st_size, (folder / "index").stat().st_size
     except (FileNotFoundError, ValueError, TypeError):
         return None
     return tally if sizes == (4 * tally.tokens, 24 * tally.samples) else None
 
 
-def remove_unused(caches: Path, used: Collection[Path | None]) -> None:
-    for folder in caches.glob("tokens-*"):
-        if _NAME.fullmatch(folder.name) and folder not in used:
+def digest(folder: Path) -> str:
+    """Of the samples, and so of all that training sees of the data."""
+    return xxhash.xxh3_64_hexdigest(
+        "".join(files.measure(folder / name).xxh128 for name in ("tokens", "index")).encode()
+    )
+
+
+def folders(caches: Path) -> list[Path]:
+    return sorted(folder for folder in caches.glob("tokens-*") if _NAME.fullmatch(folder.name))
+
+
+def remove_unused(caches: Path, used: Collection[str]) -> None:
+    for folder in folders(caches):
+        if folder.name not in used:
             shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -80,6 +99,7 @@ def write(folder: Path, samples: Iterable[Sample], tally: Tally) -> None:
             for file in (tokens, index):
                 file.flush()
                 os.fsync(file.fileno())
+        tally.digest = digest(draft)
         (draft / _SUMMARY).write_text(json.dumps(dataclasses.asdict(tally)))
         draft.rename(folder)
     finally:

@@ -1,156 +1,231 @@
 """Rows become samples: token ids, and which of them the model is to learn."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+import collections
+import datetime
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 
 from oarlock.api.trainer import Trainer
-from oarlock_trainer.data.chat import Renderer, Span
-from oarlock_trainer.data.rows import Chat, Pair, Row, Text, Tokens
+from oarlock_trainer.data.chat import Dropped, Renderer, Rendering
+from oarlock_trainer.data.rows import NO_LOSS, Chat, Pair, Row, Text, Tokens
+from oarlock_trainer.data.samples import Frame, Ids, Packer, Sample
+from oarlock_trainer.data.tally import Tally, counted
+from oarlock_trainer.data.windows import WINDOW_CHARACTERS, Encoded, Encoding, Stream
 from oarlock_trainer.errors import InvalidData
 
 # Enough for the tokenizer to use every core, and little enough to keep memory flat.
 _CHARACTERS_AT_ONCE = 1 << 17
-
-
-class Sample(NamedTuple):
-    """For Seq2Seq, the tokens that are not learned are the source, and the others the target."""
-
-    ids: npt.NDArray[Any]
-    learned: npt.NDArray[np.bool_]
-    document_starts: Sequence[int] = ()
-    """Where in it a document starts that must not attend to what comes before. Never at 0."""
-
-    @property
-    def document_lengths(self) -> npt.NDArray[np.int64]:
-        return np.diff([0, *self.document_starts, len(self.ids)])
-
-
-@dataclass
-class Tally:
-    rows: int = 0
-    samples: int = 0
-    tokens: int = 0
-    truncated_rows: int = 0
-    dropped_rows: int = 0
-    """Those that had nothing to learn within the length limit."""
+# A refusal counts the rows that it is about, but need not read terabytes for that.
+_ROWS_COUNTED = 1000
+# Any large set has a few odd characters. Above this share of the answers, the model learns to write <unk>.
+_SHARE_WITH_UNKNOWN_CHARACTERS = 0.1
 
 
 class _Prepared(NamedTuple):
     row: Row
-    texts: list[str]
-    spans: list[Span]
+    texts: list[Rendering]
 
 
 class Encoder:
-    def __init__(self, spec: Trainer, tokenizer: Any, vocabulary_size: int, tally: Tally) -> None:
+    def __init__(
+        self, spec: Trainer, tokenizer: Any, vocabulary_size: int, tally: Tally, now: datetime.datetime | None = None
+    ) -> None:
         self._length, self._target_length = spec.data.sequence_length, spec.data.target_length
         self._causal = spec.task == "CausalLM"
         self._tokenizer, self._vocabulary_size, self._tally = tokenizer, vocabulary_size, tally
-        self._renderer = Renderer(tokenizer)
-        plain, dressed = (tokenizer("a", add_special_tokens=special)["input_ids"] for special in (False, True))
-        self._opening: list[int] = dressed[: dressed.index(plain[0])] if plain else []
-        self._closing: list[int] = [] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id]
-        self._isolates = spec.data.isolate_documents
-        self._unpacked: list[int] = []
-        self._unpacked_starts: list[int] = []
+        self._frame = Frame.of(tokenizer, "text")
+        self._target_frame = self._frame if self._causal else Frame.of(tokenizer, "text_target")
+        self._encoding = Encoding(tokenizer)
+        self._renderer = Renderer(tokenizer, now or datetime.datetime.now(), self._reach)
+        self._stream, self._document_lacks_characters = Stream(self._encoding), False
+        self._packer = Packer(self._length, self._frame, spec.data.isolate_documents)
+        self._stops: set[str] = set()
+        self._special_ids = {number for number, token in tokenizer.added_tokens_decoder.items() if token.special}
+        self._answer_ends: collections.Counter[int] = collections.Counter()
+        self._refused: dict[str, list[str]] = collections.defaultdict(list)
+        self._first_unlearnable, self._unlearnable_count = "", 0
 
     def samples(self, rows: Iterable[Row]) -> Iterator[Sample]:
         waiting, size = [], 0
         for row in rows:
             waiting.append(prepared := self._prepare(row))
-            size += 100 + (len(row.ids) if isinstance(row, Tokens) else sum(map(len, prepared.texts)))
+            size += 100 + (len(row.ids) if isinstance(row, Tokens) else sum(len(one.text) for one in prepared.texts))
             if size >= _CHARACTERS_AT_ONCE:
                 yield from self._encode(waiting)
                 waiting, size = [], 0
+        self._refuse_dropped_parts()
         yield from self._encode(waiting)
-        yield from self._block(self._unpacked, self._unpacked_starts)
+        yield from self._packer.rest()
+        self._refuse_unknown_characters()
+        usual_ends = {token for token, count in self._answer_ends.items() if 2 * count > self._tally.rows}
+        self._tally.stop_tokens = sorted({*self._tokenizer.convert_tokens_to_ids(list(self._stops)), *usual_ends})
 
     def _prepare(self, row: Row) -> _Prepared:
         if isinstance(row, Tokens):
-            return _Prepared(row, [], [])
+            return _Prepared(row, [])
+        if isinstance(row, Chat) and self._causal:
+            return _Prepared(row, self._rendered(row))
+        self._stops.update(filter(None, [self._tokenizer.eos_token]))
         if not self._causal:
-            if not isinstance(row, Pair):
-                raise InvalidData(f"{row.where}: task Seq2Seq needs prompt and completion, or input_ids and labels")
-            return _Prepared(row, [row.prompt, row.completion], [])
+            texts = [Rendering(self._ended(text), []) for text in _source_and_target(row)]
+            return _Prepared(row, texts)
         if isinstance(row, Text):
-            return _Prepared(row, [row.text], [])
-        if isinstance(row, Chat):
-            text, spans = self._renderer.render(row)
-            return _Prepared(row, [text], spans)
+            return _Prepared(row, [Rendering(self._ended(row.text) if row.ends else row.text, [])])
+        assert isinstance(row, Pair)
         # As one text, because a tokenizer treats the start of a text differently from its middle.
-        return _Prepared(row, [row.prompt + row.completion], [(len(row.prompt), len(row.prompt + row.completion))])
+        text = row.prompt + self._ended(row.completion)
+        return _Prepared(row, [Rendering(text, [(len(row.prompt), len(text))])])
+
+    def _ended(self, text: str) -> str:
+        """Without white space after a typed end token."""
+        end = self._tokenizer.eos_token
+        return text.rstrip() if end and text[-1:].isspace() and text.rstrip().endswith(end) else text
+
+    def _rendered(self, chat: Chat) -> list[Rendering]:
+        try:
+            rendered = self._renderer.render(chat)
+        except Dropped as part:
+            self._refused[str(part)].append(chat.where)
+            if len(self._refused[str(part)]) >= _ROWS_COUNTED:
+                self._refuse_dropped_parts()
+            return []
+        self._stops |= rendered.stops
+        self._tally.split_rows += len(rendered.samples) > 1
+        for name in sorted(rendered.left_out):
+            self._tally.left_out[name] = self._tally.left_out.get(name, 0) + 1
+        return rendered.samples
+
+    def _reach(self, text: str) -> int:
+        offsets = self._encoding.head(text, self._length).offsets
+        return int(offsets[self._length, 0]) if len(offsets) > self._length else len(text)
 
     def _encode(self, batch: list[_Prepared]) -> Iterator[Sample]:
-        texts = [text for prepared in batch for text in prepared.texts]
-        encodings = iter(self._tokenizer(texts, add_special_tokens=False, verbose=False).encodings if texts else [])
-        for row, _, spans in batch:
+        def is_short(row: Row, text: str) -> bool:
+            return len(text) <= WINDOW_CHARACTERS and (not isinstance(row, Text) or (row.starts and row.ends))
+
+        texts = [text for row, renderings in batch for text, _ in renderings if is_short(row, text)]
+        short = iter(self._encoding.short(texts, any(spans for _, renderings in batch for _, spans in renderings)))
+        limit = max(self._length, self._target_length)
+        for row, renderings in batch:
             self._tally.rows += not isinstance(row, Text) or row.ends
-            if isinstance(row, Text):
-                yield from self._pack(row, next(encodings).ids)
-            elif isinstance(row, Tokens):
+            if isinstance(row, Tokens):
                 yield from self._ready(row)
-            elif not self._causal:
-                source, target = ([*self._opening, *next(encodings).ids, *self._closing] for _ in range(2))
-                yield from self._source_and_target(source, target, self._closing)
+            elif isinstance(row, Text):
+                [(text, _)] = renderings
+                yield from self._document(
+                    row, [next(short)] if is_short(row, text) else self._stream.feed(text, row.ends)
+                )
             else:
-                encoding = next(encodings)
-                starts, ends = np.array(encoding.offsets, np.int64).reshape(-1, 2).T
-                learned = np.zeros(len(starts), bool)
-                for start, end in spans:
-                    learned |= (ends > start) & (starts < end)
-                before, after = (self._opening, self._closing) if isinstance(row, Pair) else ([], [])
-                flags = np.concatenate([np.zeros(len(before), bool), learned, np.ones(len(after), bool)])
-                yield from self._truncated([*before, *encoding.ids, *after], flags)
+                parts = [next(short) if is_short(row, t) else self._encoding.head(t, limit) for t, _ in renderings]
+                yield from self._answers(row, renderings, parts) if self._causal else self._pair(row, *parts)
 
-    def _pack(self, row: Text, ids: list[int]) -> Iterator[Sample]:
-        if not row.text.strip():
+    def _document(self, row: Text, parts: Iterable[Encoded]) -> Iterator[Sample]:
+        if row.starts and row.ends and not row.text.strip():
             return
-        starts = [*self._unpacked_starts, *([len(self._unpacked)] if row.starts and self._isolates else [])]
-        tokens = [*self._unpacked, *(self._opening if row.starts else []), *ids, *(self._closing if row.ends else [])]
-        whole = len(tokens) - len(tokens) % self._length
-        for at in range(0, whole, self._length):
-            yield from self._block(tokens[at : at + self._length], starts)
-            starts = []  # What was left over is shorter than a block, so all starts lie in the first.
-        self._unpacked, self._unpacked_starts = tokens[whole:], starts
+        for ids, _, lacks in parts:
+            self._check_known(row, ids)
+            self._document_lacks_characters |= lacks
+            yield from self._packer.add(ids)
+        if row.ends:
+            self._tally.rows_lacking_characters += self._document_lacks_characters
+            self._stream, self._document_lacks_characters = Stream(self._encoding), False
+            yield from self._packer.end_document()
 
-    def _block(self, ids: list[int], starts: list[int]) -> Iterator[Sample]:
-        inner = sorted({start for start in starts if 0 < start < len(ids)})
-        learned = np.arange(len(ids)) > 0
-        learned[inner] = False
-        if learned.any():
-            yield Sample(np.array(ids, np.int32), learned, inner)
+    def _answers(self, row: Row, renderings: list[Rendering], parts: list[Encoded]) -> Iterator[Sample]:
+        wholes, unknown, lacks, learns_unknown = [], self._tokenizer.unk_token_id, False, False
+        for (_, spans), (ids, offsets, lacks_characters) in zip(renderings, parts, strict=True):
+            learned = np.zeros(len(ids), bool)
+            for start, end in spans:
+                learned |= (offsets[:, 1] > start) & (offsets[:, 0] < end)
+            lacks |= lacks_characters
+            learns_unknown |= lacks_characters and unknown in ids[learned]
+            before, after = (self._frame.before(ids), self._frame.after(ids)) if isinstance(row, Pair) else ([], [])
+            flags = np.concatenate([np.zeros(len(before), bool), learned, np.ones(len(after), bool)])
+            wholes.append((np.concatenate([before, ids, after]).astype(np.int64), flags))
+        self._note_lack(row, lacks, learns_unknown)
+        return self._truncated(row, wholes)
 
     def _ready(self, row: Tokens) -> Iterator[Sample]:
-        labels = [label for label in row.labels or [] if label != -100]
-        if wrong := [token for token in (*row.ids, *labels) if not 0 <= token < self._vocabulary_size]:
-            raise InvalidData(f"{row.where}: token {wrong[0]} is outside the model's {self._vocabulary_size} tokens")
+        labels = [label for label in row.labels or [] if label != NO_LOSS]
+        if (wrong := next((t for t in (*row.ids, *labels) if not 0 <= t < self._vocabulary_size), None)) is not None:
+            raise InvalidData(f"{row.where}: token {wrong} is outside the model's {self._vocabulary_size} tokens")
+        ids = np.array(row.ids, np.int64)
         if not self._causal:
             if not labels or not row.ids:
                 raise InvalidData(f"{row.where}: task Seq2Seq needs labels beside input_ids")
-            return self._source_and_target(row.ids, labels, [])
-        ids = np.array(row.ids)
+            return self._cut_pair(ids, np.array(labels), [])
         given = ids if row.labels is None else np.array(row.labels)
-        if len(given) != len(ids) or ((given != ids) & (given != -100)).any():
+        if len(given) != len(ids) or ((given != ids) & (given != NO_LOSS)).any():
             raise InvalidData(f"{row.where}: labels must repeat input_ids, unshifted, with -100 where there is no loss")
-        return self._truncated(row.ids, given != -100)
+        if (given[1:] == NO_LOSS).any():  # An answer's end token may have a line break after it.
+            self._answer_ends.update([token for token in labels[-2:] if token in self._special_ids][-1:])
+        return self._truncated(row, [(ids, given != NO_LOSS)])
 
-    def _truncated(self, ids: list[int], learned: npt.NDArray[np.bool_]) -> Iterator[Sample]:
-        self._tally.truncated_rows += len(ids) > self._length
-        learned = learned[: self._length]
-        learned[:1] = False  # Nothing comes before the first token to predict it from.
-        if learned.any():
-            yield Sample(np.array(ids[: self._length], np.int32), learned)
-        else:
-            self._tally.dropped_rows += 1
+    def _truncated(self, row: Row, wholes: list[tuple[Ids, Ids]]) -> Iterator[Sample]:
+        is_cut = any(len(ids) > self._length for ids, _ in wholes)
+        kept = [(ids[: self._length], learned[: self._length]) for ids, learned in wholes]
+        # Nothing comes before the first token to predict it from.
+        kept = [(ids, learned) for ids, learned in kept if learned[1:].any()]
+        self._tally.truncated_rows += is_cut
+        self._tally.dropped_rows += is_cut and not kept
+        self._tally.unmarked_rows += not is_cut and not kept
+        for ids, learned in kept:
+            self._check_known(row, ids)
+            learned[0] = False
+            yield Sample(ids.astype(np.int32), learned)
 
-    def _source_and_target(self, source: list[int], target: list[int], closing: list[int]) -> Iterator[Sample]:
+    def _pair(self, row: Row, source: Encoded, target: Encoded) -> Iterator[Sample]:
+        self._note_lack(row, source.lacks_characters or target.lacks_characters, target.lacks_characters)
+        self._check_known(row, np.concatenate([source.ids, target.ids]))
+        return self._cut_pair(
+            self._frame.around(source.ids), self._target_frame.around(target.ids), self._frame.closing
+        )
+
+    def _cut_pair(self, source: Ids, target: Ids, closing: list[int]) -> Iterator[Sample]:
         self._tally.truncated_rows += len(source) > self._length or len(target) > self._target_length
         if len(source) > self._length:
-            source = [*source[: self._length - len(closing)], *closing]
+            source = np.concatenate([source[: self._length - len(closing)], closing])
         # A cut target gets no end token, which would teach the model to stop in mid-sentence.
-        ids = np.array([*source, *target[: self._target_length]], np.int32)
+        ids = np.concatenate([source, target[: self._target_length]]).astype(np.int32)
         yield Sample(ids, np.arange(len(ids)) >= len(source))
+
+    def _check_known(self, row: Row, ids: Ids) -> None:
+        """Some tokenizers have spare tokens that their model lacks, which do no harm until they are used."""
+        if len(ids) and (highest := int(ids.max())) >= self._vocabulary_size:
+            raise InvalidData(
+                f"{row.where}: {self._tokenizer.convert_ids_to_tokens(highest)} is token {highest}, "
+                f"and the model has only {self._vocabulary_size} tokens"
+            )
+
+    def _note_lack(self, row: Row, anywhere: bool, in_answer: bool) -> None:
+        self._tally.rows_lacking_characters += anywhere
+        self._unlearnable_count += in_answer
+        if in_answer and not self._first_unlearnable:
+            self._first_unlearnable = row.where
+
+    def _refuse_dropped_parts(self) -> None:
+        for part, places in self._refused.items():
+            rows = f"{'at least ' if len(places) >= _ROWS_COUNTED else ''}{counted(len(places), 'row')}"
+            raise InvalidData(
+                f"{places[0]}: the chat template drops the {part} of {rows}, of which this is the first. The model "
+                "would learn what is left. Give a template that has a place for them in model.chatTemplate, or take "
+                "them out of the data."
+            )
+
+    def _refuse_unknown_characters(self) -> None:
+        if self._unlearnable_count > _SHARE_WITH_UNKNOWN_CHARACTERS * self._tally.rows:
+            raise InvalidData(
+                f"{self._first_unlearnable}: the tokenizer lacks characters in the answers of "
+                f"{counted(self._unlearnable_count, 'row')} of {self._tally.rows:,}, of which this is the first. The "
+                f"model would learn to write {self._tokenizer.unk_token}. Use a model whose tokenizer has them."
+            )
+
+
+def _source_and_target(row: Text | Pair | Chat) -> tuple[str, str]:
+    if isinstance(row, Pair):
+        return row.prompt, row.completion
+    if isinstance(row, Chat) and [(m["role"], len(m)) for m in row.messages] == [("user", 2), ("assistant", 2)]:
+        return row.messages[0]["content"], row.messages[1]["content"]
+    raise InvalidData(f"{row.where}: task Seq2Seq needs prompt and completion, or input_ids and labels")

@@ -1,15 +1,30 @@
 """What a record means: text, a prompt and its completion, a chat, or ready tokens."""
 
-import json
-import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from oarlock.api.trainer import Data
+from oarlock_trainer.data import messages
+from oarlock_trainer.data.fields import is_blank, name_of, parsed, shown, string
+from oarlock_trainer.data.messages import Message
 from oarlock_trainer.errors import InvalidData
 
-_ROLES = ("system", "user", "assistant", "tool", "developer", "function", "ipython", "observation", "environment")
-_ROLE_SYNONYMS = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant"}
-_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+NO_LOSS = -100
+_MAX_NAMES = 100
+_MASKS = ("completion_mask", "assistant_masks", "assistant_mask", "loss_mask")
+_OF_CHATS = ("system", "system_prompt", "tools", "functions", "chat_template_kwargs")
+_MEDIA = ("image", "images", "image_url", "audio", "audios", "video", "videos", "pixel_values")
+_MEANINGFUL = {
+    **dict.fromkeys(_MEDIA, "the trainer reads only text, and the model would learn to answer without it"),
+    **dict.fromkeys(
+        ("label", "labels"),
+        "the model would not learn it, and would learn rows that are labelled bad like the others. "
+        "Keep only the rows to imitate, or make the label the completion",
+    ),
+    **dict.fromkeys(_OF_CHATS, "only a chat has a place for it. Write the row as messages"),
+    **dict.fromkeys(_MASKS, "only input_ids can be masked"),
+}
 
 
 class Record(NamedTuple):
@@ -34,10 +49,9 @@ class Pair(NamedTuple):
 
 class Chat(NamedTuple):
     where: str
-    messages: list[dict[str, Any]]
-    tools: Any
-    first_learned: int = 0
-    """Assistant messages before this one are context only."""
+    messages: list[Message]
+    tools: list[dict[str, Any]] | None = None
+    template_arguments: dict[str, Any] | None = None
 
 
 class Tokens(NamedTuple):
@@ -49,114 +63,185 @@ class Tokens(NamedTuple):
 Row = Text | Pair | Chat | Tokens
 
 
-def field_name(name: object) -> str:
-    return str(name).strip().lower()
+class Kind(NamedTuple):
+    name: str
+    needs: tuple[str, ...]
+    takes: tuple[str, ...] = ()
 
 
-def kinds(text_field: str) -> list[tuple[str, ...]]:
-    """The fields of each kind of row. Of several that fit the first counts, and a text field of one's own leads."""
-    known = [("input_ids",), ("messages",), ("prompt", "completion")]
-    text = (field_name(text_field),)
-    return [*known, text] if text_field == "text" else [text]
+_BEFORE_TEXT = (
+    Kind("tokens", ("input_ids",), ("labels", "attention_mask", *_MASKS)),
+    Kind("chat", ("messages",), _OF_CHATS),
+    Kind("prompt and completion", ("prompt", "completion"), _OF_CHATS),
+)
+_AFTER_TEXT = (
+    Kind("chat", ("conversations",), _OF_CHATS),
+    Kind("chat", ("conversation",), _OF_CHATS),
+    Kind("instruction", ("instruction", "output"), ("input", "history", *_OF_CHATS)),
+    Kind("instruction", ("instruction", "response"), ("input", "context", "history", *_OF_CHATS)),
+)
 
 
-def kind_of(names: Iterable[object], text_field: str) -> tuple[str, ...] | None:
-    present = set(map(field_name, names))
-    return next((kind for kind in kinds(text_field) if present.issuperset(kind)), None)
+@dataclass
+class Schema:
+    """How a job reads records, and what it has met in them so far."""
+
+    text_field: str = "text"
+    ignored: frozenset[str] = frozenset()
+    kinds_met: set[str] = field(default_factory=set)
+    used: set[str] = field(default_factory=set)
+    unused: set[str] = field(default_factory=set)
+
+    @classmethod
+    def of(cls, data: Data) -> "Schema":
+        return cls(data.text_field, frozenset(map(name_of, data.ignore_columns)))
+
+    @property
+    def kinds(self) -> list[Kind]:
+        """Of several that fit, the first counts. With a text field of one's own, only that is read."""
+        text = Kind("text", (name_of(self.text_field),))
+        return [*_BEFORE_TEXT, text, *_AFTER_TEXT] if self.text_field == "text" else [text]
+
+    def kind_of(self, names: Iterable[object]) -> Kind | None:
+        return next((kind for kind in self.kinds if self.fits(kind, names)), None)
+
+    def fits(self, kind: Kind, names: Iterable[object]) -> bool:
+        return (set(map(name_of, names)) - self.ignored).issuperset(kind.needs)
+
+    def unknown_kind(self, where: str, names: Iterable[object]) -> InvalidData:
+        shown_kinds = [kind for kind in self.kinds if kind.needs[-1] not in ("conversation", "response")]
+        wanted = ", or ".join(" and ".join(kind.needs) for kind in shown_kinds or self.kinds)
+        found = ", ".join(repr(str(name)[:40]) for name in list(names)[:12]) or "nothing"
+        return InvalidData(f"{where}: a row needs {wanted}, but has {found}. data.textField names another text field.")
+
+    def needed(self, kind: Kind, names: Iterable[Any]) -> list[Any]:
+        """Those of `names` that must be looked at. The others are noted as unused."""
+        wanted = {*kind.needs, *kind.takes, *(_MEANINGFUL if self.text_field == "text" else ())} - self.ignored
+        if len(self.unused) < _MAX_NAMES:
+            self.unused.update(str(name)[:60] for name in names if name_of(name) not in wanted)
+        return [name for name in names if name_of(name) in wanted]
 
 
-def unknown_kind(where: str, names: Iterable[object], text_field: str) -> InvalidData:
-    wanted = ", or ".join(" and ".join(kind) for kind in kinds(text_field))
-    found = ", ".join(repr(str(name)[:40]) for name in list(names)[:12]) or "nothing"
-    return InvalidData(f"{where}: a row needs {wanted}, but has {found}. data.textField names another text field.")
-
-
-def interpret(records: Iterable[Record], text_field: str) -> Iterator[Row]:
+def interpret(records: Iterable[Record], schema: Schema) -> Iterator[Row]:
     """The records of one file. Its first record decides which kind they all are."""
-    kind = None
+    kind, names, needed = None, None, []
     for where, content in records:
         if not isinstance(content, dict):
-            raise InvalidData(f"{where}: a row must be an object with named fields, not {_shown(content)}")
-        fields = {field_name(name): value for name, value in content.items() if value is not None}
-        kind = kind or kind_of(fields, text_field) or kind_of(content, text_field)
+            raise InvalidData(f"{where}: a row must be an object with named fields, not {shown(content)}")
         if kind is None:
-            raise unknown_kind(where, content, text_field)
-        if missing := [name for name in kind if name not in fields]:
+            filled = [name for name, value in content.items() if not is_blank(value)]
+            if (kind := schema.kind_of(filled) or schema.kind_of(content)) is None:
+                raise schema.unknown_kind(where, content)
+            _refuse_chat_as_text(where, kind, content)
+        if content.keys() != names:
+            names, needed = content.keys(), schema.needed(kind, content)
+        fields = {name_of(name): content[name] for name in needed if content[name] is not None}
+        if missing := [name for name in kind.needs if name not in fields]:
             raise InvalidData(f"{where}: the field {missing[0]} is missing or null")
-        if kind == ("input_ids",):
-            yield _tokens(where, fields)
-        elif kind == ("messages",):
-            yield Chat(where, _messages(where, "messages", fields["messages"]), _parsed(fields.get("tools")) or None)
-        elif len(kind) == 2:
-            yield _pair(where, fields)
-        else:
-            yield Text(where, _string(where, kind[0], fields[kind[0]]))
+        fields = {name: value for name, value in fields.items() if name in kind.needs or not is_blank(value)}
+        try:
+            row = _READERS[kind.name](where, kind, fields)
+        except RecursionError:
+            raise InvalidData(f"{where}: the row is nested too deeply") from None
+        for name in fields:
+            if name not in kind.needs and (name not in kind.takes or isinstance(row, Pair)):
+                raise InvalidData(
+                    f"{where}: the row has the column {name}, but {_MEANINGFUL[name]}. "
+                    f"To train without it, set data.ignoreColumns to [{name}]."
+                )
+        schema.kinds_met.add("chat" if kind.needs[0] == "prompt" and isinstance(row, Chat) else kind.name)
+        schema.used.update(fields)
+        yield row
 
 
-def _pair(where: str, fields: dict[str, Any]) -> Pair | Chat:
+def _refuse_chat_as_text(where: str, kind: Kind, content: dict[Any, Any]) -> None:
+    for name, value in content.items() if kind.name == "text" else ():
+        if name_of(name) in kind.needs and isinstance(value, str) and messages.are_messages(value):
+            raise InvalidData(f"{where}: {name} holds a list of messages. Name that column messages.")
+
+
+def _text(where: str, kind: Kind, fields: dict[str, Any]) -> Text:
+    return Text(where, string(where, kind.needs[0], fields[kind.needs[0]]))
+
+
+def _pair(where: str, kind: Kind, fields: dict[str, Any]) -> Pair | Chat:
     prompt, completion = fields["prompt"], fields["completion"]
-    if isinstance(prompt, list) and isinstance(completion, list):
-        context, answer = _messages(where, "prompt", prompt), _messages(where, "completion", completion)
-        return Chat(where, context + answer, _parsed(fields.get("tools")) or None, first_learned=len(context))
-    pair = Pair(where, _string(where, "prompt", prompt), _string(where, "completion", completion))
+    if messages.are_messages(prompt) or isinstance(completion, list):
+        context, answer = _turns(where, "prompt", prompt, "user"), _turns(where, "completion", completion, "assistant")
+        context = [message | {"weight": 0} if message["role"] == "assistant" else message for message in context]
+        return _with_context(where, context + answer, fields)
+    pair = Pair(where, string(where, "prompt", prompt), string(where, "completion", completion))
     if not pair.completion.strip():
         raise InvalidData(f"{where}: the completion is empty")
     return pair
 
 
-def _string(where: str, name: str, value: Any) -> str:
-    if type(value) in (int, float) and value == value:  # Spreadsheets and pandas turn "42" into a number.
-        return str(value)
-    if not isinstance(value, str):
-        raise InvalidData(f"{where}: {name} must be a string, not {_shown(value)}")
-    if _HALF_CHARACTER.search(value):
-        raise InvalidData(f"{where}: {name} holds half of a surrogate pair, which is not valid Unicode")
-    return value
+def _turns(where: str, name: str, value: Any, role: str) -> list[Message]:
+    if messages.are_messages(value):
+        return messages.read(where, name, value)
+    return [{"role": role, "content": string(where, name, value)}]
 
 
-def _messages(where: str, name: str, value: Any) -> list[dict[str, Any]]:
-    value = _parsed(value)
-    if not isinstance(value, list) or not value or not all(isinstance(message, dict) for message in value):
-        raise InvalidData(f"{where}: {name} must be a list of objects with role and content, not {_shown(value)}")
-    messages = []
-    for number, written in enumerate(value, 1):
-        message = {field_name(key): item for key, item in written.items() if item is not None}
-        if "role" not in message or not ("content" in message or "tool_calls" in message):
-            raise InvalidData(f"{where}: message {number} needs role and content")
-        role, content = field_name(message["role"]), message.get("content", "")
-        role = _ROLE_SYNONYMS.get(role, role)
-        if role not in _ROLES:  # A template would pass over it in silence, or it would carry no loss.
-            raise InvalidData(f"{where}: message {number} has the role {_shown(role)}, not one of {', '.join(_ROLES)}")
-        if isinstance(content, list) and all(isinstance(part, dict) and "text" in part for part in content):
-            content = "".join(_string(where, f"message {number}", part["text"]) for part in content)
-        content = _string(where, f"the content of message {number}", content)
-        messages.append({**message, "role": role, "content": content})
-    return messages
+def _chat(where: str, kind: Kind, fields: dict[str, Any]) -> Chat:
+    return _with_context(where, messages.read(where, kind.needs[0], fields[kind.needs[0]]), fields)
 
 
-def _tokens(where: str, fields: dict[str, Any]) -> Tokens:
-    lists = {name: _parsed(fields[name]) for name in ("input_ids", "labels", "attention_mask") if name in fields}
+def _instruction(where: str, kind: Kind, fields: dict[str, Any]) -> Chat:
+    asked = [string(where, name, fields[name]) for name in ("instruction", "input", "context") if name in fields]
+    history = parsed(fields.get("history", []))
+    if not isinstance(history, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in history):
+        raise InvalidData(f"{where}: history must be a list of [question, answer] pairs, not {shown(history)}")
+    pairs = [*history, ("\n\n".join(filter(str.strip, asked)), fields[kind.needs[1]])]
+    turns = [
+        {"role": r, "content": text} for pair in pairs for r, text in zip(("user", "assistant"), pair, strict=True)
+    ]
+    return _with_context(where, messages.read(where, "the row", turns), fields)
+
+
+def _with_context(where: str, turns: list[Message], fields: dict[str, Any]) -> Chat:
+    if (system := string(where, "system", fields.get("system", fields.get("system_prompt", "")))).strip():
+        if turns[0]["role"] not in ("system", "developer"):
+            turns = [{"role": "system", "content": system}, *turns]
+        elif turns[0]["content"].strip() != system.strip():
+            raise InvalidData(f"{where}: the system column and the system message differ. Keep one of them.")
+    for number, turn in enumerate(turns, 1):
+        says_nothing = not (turn["content"].strip() or "tool_calls" in turn or "reasoning_content" in turn)
+        if turn["role"] == "assistant" and says_nothing and "weight" not in turn:
+            raise InvalidData(f"{where}: message {number} is an empty answer. Remove it, or give it weight 0.")
+    arguments = parsed(fields.get("chat_template_kwargs", {}))
+    if not isinstance(arguments, dict) or arguments.keys() & {"messages", "tools", "add_generation_prompt"}:
+        raise InvalidData(f"{where}: chat_template_kwargs must be an object of options, not {shown(arguments)}")
+    tools = messages.tools(where, fields.get("tools", fields.get("functions")))
+    arguments = {str(name): value for name, value in arguments.items() if value is not None}
+    return Chat(where, messages.without_foreign_arguments(turns, tools), tools, arguments or None)
+
+
+def _tokens(where: str, kind: Kind, fields: dict[str, Any]) -> Tokens:
+    lists = {name: parsed(fields[name]) for name in (*kind.needs, *kind.takes) if name in fields}
     for name, value in lists.items():
-        if not isinstance(value, list) or not value or not all(type(item) is int for item in value):
-            raise InvalidData(f"{where}: {name} must be a list of whole numbers, not {_shown(value)}")
-    ids, labels, mask = lists["input_ids"], lists.get("labels"), lists.get("attention_mask")
-    if mask is not None:
-        if len(mask) != len(ids):
-            raise InvalidData(f"{where}: attention_mask and input_ids differ in length")
-        if labels and len(labels) == len(ids) and all(a in (b, -100) for a, b in zip(labels, ids, strict=True)):
+        if "mask" not in name:
+            if not isinstance(value, list) or not value or not all(type(item) is int for item in value):
+                raise InvalidData(f"{where}: {name} must be a list of whole numbers, not {shown(value)}")
+        elif not isinstance(value, list) or not all(item in (0, 1) for item in value):
+            raise InvalidData(f"{where}: {name} must be a list of zeros and ones, not {shown(value)}")
+        elif len(value) != len(lists["input_ids"]):
+            raise InvalidData(f"{where}: {name} and input_ids differ in length")
+    ids, labels = lists["input_ids"], lists.get("labels")
+    for name in lists.keys() & _MASKS:
+        if len(labels or ids) != len(ids):
+            raise InvalidData(f"{where}: {name} and labels differ in length")
+        labels = [label if learned else NO_LOSS for label, learned in zip(labels or ids, lists[name], strict=True)]
+    if (mask := lists.get("attention_mask")) is not None:
+        if labels and len(labels) == len(ids) and all(a in (b, NO_LOSS) for a, b in zip(labels, ids, strict=True)):
             labels = [label for label, attended in zip(labels, mask, strict=True) if attended]
         ids = [token for token, attended in zip(ids, mask, strict=True) if attended]
     return Tokens(where, ids, labels)
 
 
-def _parsed(value: Any) -> Any:
-    """A CSV cell holds a list as JSON."""
-    try:
-        return json.loads(value) if isinstance(value, str) and value else value
-    except (ValueError, RecursionError):
-        return value
-
-
-def _shown(value: Any) -> str:
-    text = repr(value)
-    return text if len(text) <= 60 else f"{text[:57]}..."
+_READERS = {
+    "text": _text,
+    "prompt and completion": _pair,
+    "chat": _chat,
+    "instruction": _instruction,
+    "tokens": _tokens,
+}

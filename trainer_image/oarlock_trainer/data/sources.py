@@ -1,112 +1,155 @@
-"""What `data.train` or `data.eval` names: files, or a data set on the hub."""
+"""What `data.train` and `data.eval` name: files, or a data set on the hub."""
 
-import glob
-import hashlib
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from oarlock_agent import client
-from oarlock_trainer import hub
-from oarlock_trainer.data import readers, rows
-from oarlock_trainer.data.rows import Record, Row
-from oarlock_trainer.errors import InvalidData
+import huggingface_hub
 
-_HUB_NAME = re.compile(r"(?P<name>\w[\w.-]*/\w[\w.-]*)(?::(?P<subset>[^@]+))?(?:@(?P<split>\w+))?")
-_FILE_SUFFIX = re.compile(r"\.(txt|jsonl?|ndjson|[ct]sv|parquet|gz)$", re.IGNORECASE)
-# A ConfigMap's `..data` would give every file twice.
-_NOT_DATA = (".", "_SUCCESS", "__MACOSX", "README.md")
-_WHOLE_BYTES = 1 << 20
-_SAMPLE_BYTES = 1 << 16
+from oarlock.api.trainer import Data
+from oarlock_trainer import hub
+from oarlock_trainer.data import listing, readers, rows, text_files
+from oarlock_trainer.data.fields import without_nulls
+from oarlock_trainer.data.rows import Record, Row, Schema, Text
+from oarlock_trainer.data.tally import Tally, counted
+from oarlock_trainer.errors import InvalidConfig, InvalidData, one_line
+
+_HUB_NAME = re.compile(
+    r"(?P<name>\w[\w.-]*/\w[\w.-]*)(?::(?P<subset>[^@#]+))?(?:@(?P<split>\w+))?(?:#(?P<revision>[\w./-]+))?"
+)
+_FILE_SUFFIXES = (".txt", *readers.ROW_SUFFIXES, *text_files.COMPRESSED)
+_TRAINING_SPLIT = re.compile(r"(.*[-_./])?train(ing)?([-_./].*)?", re.IGNORECASE)
+_HELD_OUT_SPLIT = re.compile(r"(.*[-_./])?(test|val|valid|validation|dev|eval)([-_./].*)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Files:
+    field: str
     name: str
     paths: list[Path]
-    identity: str
-    """Changes with the content, and not with where the files lie or when they were copied."""
-    version: str
-    """Also changes with any edit to a file too large to read at each start."""
+    left_out: int = 0
+    """Files that match, and belong to the other set."""
 
-    def rows(self, text_field: str) -> Iterator[Row]:
+    def remarks(self) -> list[str]:
+        return [f"leaves out {counted(self.left_out, 'file')} of the other set"] if self.left_out else []
+
+    def rows(self, schema: Schema, tally: Tally) -> Iterator[Row]:
+        self._refuse_strays(schema)
         for path in self.paths:
             empty = True
-            for row in readers.read(path, text_field):
+            for row in readers.read(path, schema):
                 empty = False
                 yield row
             if empty:
-                client.event("EmptyFile", f"{path} has no rows")
+                tally.empty_files.append(str(path))
+
+    def _refuse_strays(self, schema: Schema) -> None:
+        """Any file reads as text, so a script or a note beside the rows would be learned without a word."""
+        documents = [path for path in self.paths if readers.is_document(path, schema) and path.stat().st_size]
+        with_rows = sorted(set(self.paths) - set(documents))
+        advice = "Move it, or name the files with a glob."
+        if documents and (first := next((row for path in with_rows for row in readers.read(path, schema)), None)):
+            strays = [path for path in documents if not isinstance(first, Text) or text_files.suffix_of(path) != ".txt"]
+            if strays:
+                raise InvalidData(
+                    f"{self.field}: {strays[0]} would be learned as plain text, beside the rows of "
+                    f"{with_rows[0].name}. {advice}"
+                )
+        if len(self.paths) > 1:
+            top = os.path.commonpath(self.paths)
+            names = {path: str(path.relative_to(top)) for path in self.paths}
+            training = [path for path in with_rows if _TRAINING_SPLIT.fullmatch(names[path])]
+            held_out = [path for path in with_rows if _HELD_OUT_SPLIT.fullmatch(names[path]) and path not in training]
+            if training and held_out and not re.search(r"[?\[]", self.name):
+                raise InvalidData(
+                    f"{self.field}: {self.name} holds two splits, {names[training[0]]} and {names[held_out[0]]}. Name "
+                    f"the files of one. To take both, write a glob with a ? in it, such as {top}/?*."
+                )
 
 
 @dataclass(frozen=True)
 class HubDataSet:
+    field: str
     name: str
     subset: str | None
     split: str
-    version: str = ""
+    revision: str = "main"
+    asked: str | None = None
+    """The branch or tag, once `revision` is its commit."""
+
+    def remarks(self) -> list[str]:
+        return [f"at revision {self.revision}"]
 
     @property
-    def identity(self) -> str:
+    def full_name(self) -> str:
         return f"{self.name}{f':{self.subset}' if self.subset else ''}@{self.split}"
 
-    def rows(self, text_field: str) -> Iterator[Row]:
+    def at_its_commit(self) -> "HubDataSet":
+        try:
+            with hub.explained(self.field, self.name):
+                return replace(self, revision=str(huggingface_hub.dataset_info(self.name, revision=self.revision).sha))
+        except (InvalidConfig, huggingface_hub.errors.OfflineModeIsEnabled) as error:
+            raise self._not_there(error) from None
+
+    def rows(self, schema: Schema, tally: Tally) -> Iterator[Row]:
         import datasets  # Slow to import, and a restart never needs it.
 
         try:
-            with hub.explained("trainer.data", self.name):
-                stream = datasets.load_dataset(self.name, self.subset, split=self.split, streaming=True)
-                records = (Record(f"{self.identity}, row {n}", row) for n, row in enumerate(stream, 1))
-                yield from rows.interpret(records, text_field)
+            with hub.explained(self.field, self.name):
+                stream = datasets.load_dataset(
+                    self.name, self.subset, split=self.split, revision=self.revision, streaming=True
+                )
+                records = (
+                    Record(f"{self.full_name}, row {number}", {name: without_nulls(item) for name, item in row.items()})
+                    for number, row in enumerate(stream, 1)
+                )
+                yield from rows.interpret(records, schema)
         except (FileNotFoundError, ValueError, RuntimeError) as error:
-            raise InvalidData(
-                f"No file matches {self.name}, and the hub cannot give it as a data set: {' '.join(str(error).split())}"
-            ) from None
+            raise self._not_there(error) from None
+
+    def _not_there(self, error: Exception) -> InvalidData:
+        why = one_line(error).removeprefix(f"{self.field}: ")
+        return InvalidData(f"No file matches {self.name}, and the hub cannot give it as a data set: {why}")
 
 
 Source = Files | HubDataSet
 
 
-def find(field: str, pattern: str, default_split: str) -> Source:
-    matches = [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
-    paths = sorted({file for match in matches for file in _files_under(Path(match))})
+def of(data: Data, volume: Path | None) -> tuple[Source, Source | None]:
+    """The training and the evaluation set. A file that both match belongs to the one that is named more narrowly."""
+    train = find("trainer.data.train", data.train, "train", volume)
+    held_out = find("trainer.data.eval", data.eval, "validation", volume) if data.eval else None
+    if isinstance(train, Files) and isinstance(held_out, Files):
+        ours, theirs = ({_file_id(path) for path in one.paths} for one in (train, held_out))
+        if ours < theirs:
+            held_out = _without(held_out, ours)
+        elif ours != theirs:
+            train = _without(train, theirs)
+    return train, held_out
+
+
+def _file_id(path: Path) -> object:
+    """The same through links and through two mounts of a volume. Some network file systems number no files."""
+    status = path.stat()
+    return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
+
+
+def _without(source: Files, others: set[object]) -> Files:
+    paths = [path for path in source.paths if _file_id(path) not in others]
+    return replace(source, paths=paths, left_out=len(source.paths) - len(paths))
+
+
+def find(field: str, pattern: str, default_split: str, volume: Path | None = None) -> Source:
+    paths = listing.files(pattern, default_split, volume)
     if paths:
-        return _described(pattern, paths)
-    if not matches and not _FILE_SUFFIX.search(pattern) and (named := _HUB_NAME.fullmatch(pattern)):
-        return HubDataSet(named["name"], named["subset"], named["split"] or default_split)
+        if unreadable := next((path for path in paths if not os.access(path, os.R_OK)), None):
+            raise InvalidData(f"{unreadable}: the pod's user may not read it")
+        return Files(field, pattern, paths)
+    if paths is None and not pattern.lower().endswith(_FILE_SUFFIXES) and (named := _HUB_NAME.fullmatch(pattern)):
+        split = named["split"] or default_split
+        return HubDataSet(field, named["name"], named["subset"], split, named["revision"] or "main")
     folder = next(parent for parent in Path(pattern).absolute().parents if os.path.isdir(parent))
     held = ", ".join(sorted(entry.name for entry in folder.glob("[!.]*"))[:8]) or "nothing that the pod's user can see"
     raise InvalidData(f"{field}: no file matches {pattern}. {folder} holds {held}. Is its volume in spec.mounts?")
-
-
-def _files_under(path: Path) -> Iterator[Path]:
-    if path.is_file():
-        yield path
-    elif path.is_dir() and path.name != "lost+found":
-        try:
-            children = [child for child in path.iterdir() if not child.name.startswith(_NOT_DATA)]
-        except PermissionError:
-            raise InvalidData(f"{path}: the pod's user may not read it") from None
-        for child in children:
-            yield from _files_under(child)
-
-
-def _described(pattern: str, paths: list[Path]) -> Files:
-    content, edits = hashlib.sha256(), hashlib.sha256()
-    for path in paths:
-        status = path.stat()
-        content.update(b"%d:" % status.st_size)
-        if not os.access(path, os.R_OK):
-            raise InvalidData(f"{path}: the pod's user may not read it")
-        with path.open("rb") as file:
-            if status.st_size <= _WHOLE_BYTES:
-                content.update(file.read())
-                continue
-            for offset in (0, status.st_size // 2, status.st_size - _SAMPLE_BYTES):
-                file.seek(offset)
-                content.update(file.read(_SAMPLE_BYTES))
-        edits.update(b"%d:" % status.st_mtime_ns)
-    edits.update(" ".join("".join(path.suffixes) for path in paths).encode())
-    return Files(pattern, paths, f"{len(paths)} files, digest {content.hexdigest()[:16]}", edits.hexdigest())

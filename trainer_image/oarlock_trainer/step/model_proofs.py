@@ -14,7 +14,7 @@ import torch
 import transformers
 
 from oarlock_trainer.data.batches import Collator, Targets
-from oarlock_trainer.data.encoding import Sample
+from oarlock_trainer.data.samples import Sample
 from oarlock_trainer.engines import Engine
 from oarlock_trainer.models import blocks_of
 from oarlock_trainer.step import attention

@@ -62,7 +62,7 @@ def _final(mirror: Path, entries: dict[str, Json]) -> list[Saved]:
 def _checkpoints(mirror: Path, entries: dict[str, Json]) -> list[Saved]:
     history = store.history(mirror)
     whole = [entry for entry in history if entry.manifest]
-    holders = {"latest": whole[:1], "best": retention.best_first(whole)[:1]}
+    holders = {"latest": next(iter(whole), None), "best": retention.best(whole)}
     return [
         Saved(
             name=entry.folder.name,
@@ -70,7 +70,7 @@ def _checkpoints(mirror: Path, entries: dict[str, Json]) -> list[Saved]:
             record=entry.manifest,
             record_text=entries[entry.folder.name]["records"].get(Manifest.file_name, ""),
             time=entry.manifest.saved_at if entry.manifest else None,
-            tags=[tag for tag, holder in holders.items() if entry in holder],
+            tags=[tag for tag, holder in holders.items() if entry is holder],
             damage=entry.damage,
         )
         for entry in history

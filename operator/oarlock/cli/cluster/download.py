@@ -14,6 +14,7 @@ import xxhash
 from rich import progress
 from rich.console import Console
 
+from oarlock.api.status import Phase
 from oarlock.cli.cluster.checkpoints import Contents, survey
 from oarlock.cli.cluster.volume import Volume
 from oarlock.cli.terminal import UserError, print_json, remark, size_text
@@ -75,6 +76,7 @@ def _by_path(volume: Volume, path: str) -> tuple[str, list[File]]:
 def _by_step(volume: Volume, step: str | None) -> tuple[str, list[File]]:
     contents = survey(volume)
     if step in (None, "final") and not contents.saved and any(entry["name"] == "final" for entry in contents.entries):
+        _check_it_is_the_jobs(volume, "final", step)
         return _by_path(volume, "final")  # a script's own
     if step is not None and step.isdecimal():
         matches = [saved for saved in contents.saved if saved.step == int(step) and "final" not in saved.tags]
@@ -85,6 +87,7 @@ def _by_step(volume: Volume, step: str | None) -> tuple[str, list[File]]:
     saved = matches[0]
     if saved.record is None:
         raise UserError(f"{saved.name} is damaged: {saved.damage}")
+    _check_it_is_the_jobs(volume, saved.name, step)
     if step is None and "final" not in saved.tags:
         remark(f"There is no final model yet, so this is the latest checkpoint, of step {saved.step}.")
     latest = next((one.step for one in contents.saved if "latest" in one.tags), None)
@@ -99,13 +102,29 @@ def _by_step(volume: Volume, step: str | None) -> tuple[str, list[File]]:
     return saved.name, [File(f"{saved.name}/{name}", *known, xxhash.xxh3_128) for name, known in listed.items()]
 
 
+def _check_it_is_the_jobs(volume: Volume, name: str, step: str | None) -> None:
+    """A claim outlives its job, so it may hold an earlier run's files. They are given only to one who asks by name."""
+    if volume.job is None or (status := volume.job.status).phase is Phase.COMPLETE:
+        return
+    has_saved = status.checkpoint is not None and status.checkpoint.latest_step is not None
+    if name != "final" and has_saved:
+        return
+    doubt = f"the job is {status.phase or 'new'}, and {name} in {volume.description} may be an earlier run's"
+    if step is None:
+        latest = ", and --step latest the job's own checkpoint" if has_saved and volume.job.spec.trainer else ""
+        raise UserError(f"{doubt}; --step {'final' if name == 'final' else 'latest'} gives it all the same{latest}")
+    remark(f"{doubt[0].upper()}{doubt[1:]}.")
+
+
 def _not_there(volume: Volume, step: str | None, contents: Contents) -> UserError:
     if not contents.saved:
         names = ", ".join(entry["name"] for entry in contents.entries)
         advice = f"; choose with --path among {names}" if names else ""
         return UserError(f"there is no checkpoint of the built-in trainer in {volume.description}{advice}")
     if step == "best":
-        return UserError("no checkpoint has an evaluation loss; that takes trainer.data.eval and checkpoint.keepBest")
+        return UserError(
+            "no checkpoint of the best evaluation was kept; that takes trainer.data.eval and checkpoint.keepBest"
+        )
     known = ", ".join("final" if "final" in saved.tags else str(saved.step) for saved in contents.saved)
     return UserError(f"{volume.description} has no step {step or 'that is whole'}, only {known}")
 

@@ -38,6 +38,8 @@ class Volume:
     """The command that runs Python beside it."""
     root: str
     description: str
+    job: TrainingJob | None = None
+    """The one that it was reached through, unless that is deleted."""
 
     def ask(self, question: str, *arguments: object) -> Any:
         with self.stream(question, *arguments) as output:
@@ -59,9 +61,9 @@ def on_this_machine(folder: Path) -> Volume:
     return Volume([sys.executable], str(folder), str(folder))
 
 
-def _in_pod(kubectl: Kubectl, pod: str, description: str) -> Volume:
+def _in_pod(kubectl: Kubectl, pod: str, description: str, job: TrainingJob | None = None) -> Volume:
     python = kubectl.command("exec", pod, f"--container={MAIN_CONTAINER}", "--stdin", "--", "python3")
-    return Volume(python, CHECKPOINT_DIR, description)
+    return Volume(python, CHECKPOINT_DIR, description, job)
 
 
 def _running_pod(kubectl: Kubectl, job: Json) -> Json | None:
@@ -77,24 +79,26 @@ def through_training_pod(kubectl: Kubectl, job: Json) -> Volume | None:
 
 @contextlib.contextmanager
 def opened(kubectl: Kubectl, name: str, told: Whereabouts) -> Iterator[Volume]:
-    manifest, claim = _reader_pod(kubectl, name, told)
+    stored = kubectl.find(JOBS, name)
+    job = TrainingJob.model_validate(stored, extra="ignore") if stored is not None and told.claim is None else None
+    manifest, claim = _reader_pod(kubectl, name, told, stored, job)
     with contextlib.suppress(UserError):  # those of a command that was killed
         kubectl.call("delete", "pods", f"--selector={reader.LABEL}", "--field-selector=status.phase=Succeeded")
     pod = manifest["metadata"]["name"]
     try:
         kubectl.call("create", "--filename=-", given=manifest)
         _wait_until_running(kubectl, pod)
-        yield _in_pod(kubectl, pod, f"claim {claim}")
+        yield _in_pod(kubectl, pod, f"claim {claim}", None if told.sub_path else job)
     finally:
         with contextlib.suppress(UserError):
             kubectl.call("delete", "pod", pod, "--ignore-not-found", "--wait=false")
 
 
-def _reader_pod(kubectl: Kubectl, name: str, told: Whereabouts) -> tuple[Json, str]:
-    stored = kubectl.find(JOBS, name)
+def _reader_pod(
+    kubectl: Kubectl, name: str, told: Whereabouts, stored: Json | None, job: TrainingJob | None
+) -> tuple[Json, str]:
     claim_name, sub_path, access, node = told.claim or f"{name}-checkpoints", told.sub_path, None, None
-    if stored is not None and told.claim is None:
-        job = TrainingJob.model_validate(stored, extra="ignore")
+    if job is not None:
         if job.spec.checkpoint is None or job.claim_name is None:
             raise UserError(f"the job {name} has no checkpoint.volume")
         claim_name, sub_path = job.claim_name, sub_path or job.spec.checkpoint.volume.sub_path

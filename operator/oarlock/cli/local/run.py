@@ -19,6 +19,7 @@ from oarlock.cli.cluster import volume_script
 from oarlock.cli.display import Display, display_for
 from oarlock.cli.local.conductor import Conductor
 from oarlock.cli.local.machine import Machine
+from oarlock.cli.local.surroundings import given_folders
 from oarlock.cli.manifests import documents, validation
 from oarlock.cli.manifests.documents import Document
 from oarlock.cli.terminal import EXIT_FAILED, EXIT_INTERRUPTED, UserError, printable, remark
@@ -43,7 +44,7 @@ class Options:
 def run(file: str, options: Options) -> int:
     found = documents.read(file)
     job = _valid_job(_choose(validation.jobs_among(found, file), options.job_name), options.overrides)
-    machine, folders = Machine(job.spec), dict(map(_mount, options.mounts))
+    machine, folders = Machine(job.spec), given_folders(options.mounts)
     _say_what_differs(job)
     lines: queue.SimpleQueue[str] = queue.SimpleQueue()
 
@@ -84,13 +85,6 @@ def _valid_job(document: Document, overrides: dict[str, int]) -> TrainingJob:
     if verdict.job is None:
         raise UserError("the job is not valid")
     return verdict.job
-
-
-def _mount(option: str) -> tuple[str, Path]:
-    name, _, folder = option.partition("=")
-    if not folder or not os.path.exists(os.path.expanduser(folder)):
-        raise UserError(f"--mount {option}: write NAME=FOLDER or /PATH=FOLDER, with a folder that exists")
-    return name.rstrip("/"), Path(folder).expanduser().absolute()
 
 
 def _say_what_differs(job: TrainingJob) -> None:

@@ -24,6 +24,17 @@ _LEFT_ALONE = ("/dev/shm", "/oarlock/lib/oarlock_agent")
 _NAME_FIELDS = {"persistentVolumeClaim": "claimName", "configMap": "name", "secret": "secretName"}
 
 
+def given_folders(options: list[str]) -> dict[str, Path]:
+    """From the values of --mount."""
+    folders = {}
+    for option in options:
+        name, _, folder = option.partition("=")
+        if not folder or not os.path.exists(os.path.expanduser(folder)):
+            raise UserError(f"--mount {option}: write NAME=FOLDER or /PATH=FOLDER, with a folder that exists")
+        folders[name.rstrip("/")] = Path(folder).expanduser().absolute()
+    return folders
+
+
 class Surroundings:
     """Of one pod. All that it writes goes under `scratch`."""
 
@@ -38,7 +49,7 @@ class Surroundings:
             if mount["mountPath"] not in _LEFT_ALONE
         }
         paths = "|".join(map(re.escape, sorted(self._folders, key=len, reverse=True)))
-        self._mount_path = re.compile(rf"(?<![\w./~)}}-])({paths})(?![\w.-])")
+        self._mount_path = re.compile(rf"(?<![\w./~)}}-])({paths or '(?!)'})(?![\w.-])")
 
     def localize(self, value: Any) -> Any:
         """Text, or JSON with text in it, with this machine's folders for the pod's."""

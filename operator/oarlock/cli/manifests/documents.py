@@ -25,7 +25,13 @@ _LOOKS_LIKE_A_SPACE = (
     "a character here looks like a space and is not one, as in text copied from a page: type it again",
 )
 _NOT_UTF_8 = ("\ufffd", "this is not UTF-8, and is read as \ufffd: save the file as UTF-8")
-_MAX_VALUES = 500_000
+# The API server refuses a request over 3 MiB.
+_MAX_OBJECT_BYTES = 3 << 20
+_MAX_FILE_BYTES = 16 << 20
+_BYTES_PER_VALUE = 6
+_SPACE = re.compile(r"\s*")
+_SHOWN_CHARACTERS = 300
+_FOR_DATA = "To check training data, name it in a job, and run oarlock check --data on that"
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -36,6 +42,12 @@ class Problem:
     field: str
     message: str
     warning: bool = False
+
+    def __post_init__(self) -> None:
+        """Both may quote the file."""
+        for name, limit in (("field", _SHOWN_CHARACTERS), ("message", 4 * _SHOWN_CHARACTERS)):
+            if len(text := getattr(self, name)) > limit:
+                object.__setattr__(self, name, f"{text[: limit // 2]} ... {text[-limit // 2 :]}")
 
     def __str__(self) -> str:
         parts = (f"{self.file}:{self.line}", "warning" if self.warning else "", self.field, self.message)
@@ -52,8 +64,8 @@ class Unreadable(UserError):
 class _Place:
     line: int
     children: dict[str | int, "_Place"] = field(default_factory=dict)
-    values: int = 1
-    """With aliases written out."""
+    size: int = 0
+    """About its bytes in JSON, with aliases written out."""
 
 
 @dataclass(frozen=True)
@@ -65,12 +77,12 @@ class Document:
 
     @property
     def kind(self) -> str:
-        return str(self.content.get("kind"))
+        return str(self.content.get("kind"))[:_SHOWN_CHARACTERS]
 
     @property
     def name(self) -> str:
         metadata = self.content.get("metadata")
-        return str(metadata.get("name", "")) if isinstance(metadata, dict) else ""
+        return str(metadata.get("name", ""))[:_SHOWN_CHARACTERS] if isinstance(metadata, dict) else ""
 
     def problem(self, path: FieldPath, message: str, warning: bool = False) -> Problem:
         """At the line of the field, or of the nearest one above it that is there."""
@@ -89,17 +101,20 @@ def dotted(path: FieldPath) -> str:
 def read(name: str) -> list[Document]:
     """`name` is a file, a folder of them, or - for standard input."""
     if name == "-":
-        return parse(sys.stdin.buffer.read(), "<stdin>")
+        return parse(sys.stdin.buffer.read(_MAX_FILE_BYTES + 1), "<stdin>")
     try:
         if Path(name).is_dir():
             files = sorted(path for path in Path(name).iterdir() if path.suffix in _SUFFIXES and path.is_file())
             return [document for path in files for document in read(str(path))]
-        return parse(Path(name).read_bytes(), name)
+        with open(name, "rb") as file:
+            return parse(file.read(_MAX_FILE_BYTES + 1), name)
     except OSError as error:
         raise UserError(f"cannot read {name}: {error.strerror}") from None
 
 
 def parse(data: bytes, file: str) -> list[Document]:
+    if len(data) > _MAX_FILE_BYTES:
+        raise Unreadable(file, 1, f"it is over {_MAX_FILE_BYTES >> 20} MiB, and so no manifest. {_FOR_DATA}")
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
     try:
@@ -134,8 +149,8 @@ def _items(document: Document) -> Iterator[Document]:
 
 
 def _document(file: str, content: Any, place: _Place, warnings: tuple[Problem, ...] = ()) -> Document:
-    if not isinstance(content, dict):
-        found = json.dumps(content)[:60]
+    if not isinstance(content, dict) or not {name.lower() for name in content} & {"apiversion", "kind", "spec"}:
+        found = f"{json.dumps(content)[:60]}{f'. {_FOR_DATA}' if isinstance(content, dict | list) else ''}"
         raise Unreadable(file, place.line, f"expected a Kubernetes object, with apiVersion and kind, and found {found}")
     return Document(file, content, place, warnings)
 
@@ -143,15 +158,15 @@ def _document(file: str, content: Any, place: _Place, warnings: tuple[Problem, .
 def _json_documents(text: str, file: str) -> list[Document]:
     """Nothing, unless all of it is JSON objects. YAML can start with a brace too."""
     decoder = json.JSONDecoder(parse_float=scalars.number, parse_constant=scalars.number)
-    documents, end = [], 0
-    while rest := text[end:].lstrip():
-        start = len(text) - len(rest)
+    documents, end, line, counted = [], 0, 1, 0
+    while (start := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
         try:
             content, end = decoder.raw_decode(text, start)
         except ValueError:
             return []
-        line = text.count("\n", 0, start) + 1
+        line, counted = line + text.count("\n", counted, start), start
         builder, place = _Builder(file, line), _Place(line)
+        _document(file, content, place)  # Before the slow way to its lines.
         with contextlib.suppress(Unreadable):  # Not all JSON is YAML, and only the lines are wanted of it.
             _, place = builder.build(_HALF_CHARACTER.sub("00", text[start:end]))
         documents.append(_document(file, content, place, tuple(builder.warnings)))
@@ -159,11 +174,13 @@ def _json_documents(text: str, file: str) -> list[Document]:
 
 
 def _yaml_documents(text: str, file: str) -> Iterator[Document]:
-    line = 1
+    line, size = 1, 0
     for at, piece in enumerate(_SEPARATOR.split(text)):
         if at % 2 == 0:
             builder = _Builder(file, line)
             content, place = builder.build(piece)
+            if (size := size + place.size) > _MAX_FILE_BYTES:
+                raise Unreadable(file, line, f"its aliases expand to over {_MAX_FILE_BYTES >> 20} MiB")
             if content is not None:
                 yield _document(file, content, place, tuple(builder.warnings))
             line += piece.count("\n")
@@ -177,6 +194,7 @@ class _Builder:
     def __init__(self, file: str, first_line: int) -> None:
         self.warnings: list[Problem] = []
         self._file, self._first_line = file, first_line
+        self._values = 0
         self._anchors: dict[str, tuple[Any, _Place]] = {}
 
     def build(self, text: str) -> tuple[Any, _Place]:
@@ -218,16 +236,26 @@ class _Builder:
             value, children = [item for item, _ in items], {at: place for at, (_, place) in enumerate(items)}
         else:
             value, children = self._mapping()
-        place = _Place(line, children, 1 + sum(child.values for child in children.values()))
-        if place.values > _MAX_VALUES:
-            raise Unreadable(self._file, line, "its aliases expand to more than Kubernetes can store")
+        size = sum(child.size + len(str(name)) * isinstance(name, str) for name, child in children.items())
+        place = _Place(line, children, _BYTES_PER_VALUE + size + (len(value) if isinstance(value, str) else 0))
+        if place.size > _MAX_OBJECT_BYTES:
+            raise self._too_large(line)
         if event.anchor:
             self._anchors[event.anchor] = value, place
         return value, place
 
     def _until(self, end: type) -> Iterator[Any]:
         while not isinstance(event := next(self._events), end):
+            self._values += 1
+            if self._values * _BYTES_PER_VALUE > _MAX_OBJECT_BYTES:
+                raise self._too_large(self._first_line)
             yield event
+
+    def _too_large(self, line: int) -> Unreadable:
+        size = f"{_MAX_OBJECT_BYTES >> 20} MiB"
+        return Unreadable(
+            self._file, line, f"with its aliases written out, this is over {size}: more than Kubernetes can store"
+        )
 
     def _scalar(self, event: Any, line: int) -> scalars.Scalar:
         typed = (event.tag or "").removeprefix("tag:yaml.org,2002:") in ("int", "float", "bool", "null")
@@ -254,7 +282,7 @@ class _Builder:
                     message = f"it is also set on line {places[name].line}, and kubectl takes this later value"
                     self.warnings.append(Problem(self._file, line, name, message, warning=True))
                 values[name] = item
-                places[name] = item_place if key == "<<" else _Place(line, item_place.children, item_place.values)
+                places[name] = item_place if key == "<<" else _Place(line, item_place.children, item_place.size)
             written |= set() if key == "<<" else set(entries)
         return values, places
 
@@ -264,4 +292,5 @@ class _Builder:
         )
         if not all(isinstance(source, dict) for source, _ in sources):
             raise Unreadable(self._file, line, "<< takes a mapping, or a list of them")
+        self._values += sum(len(source) for source, _ in sources)
         return {name: (item, at.children[name]) for source, at in reversed(sources) for name, item in source.items()}

@@ -26,6 +26,7 @@ _METADATA_FIELDS = (
     *("resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"),
     *("managedFields", "selfLink"),
 )
+_MAX_PROBLEMS = 50
 _LABEL_WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _LABEL_KEY = re.compile(rf"([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_LABEL_WORD}")
 _LABEL_VALUE = re.compile(f"({_LABEL_WORD})?")
@@ -72,6 +73,9 @@ def validate(document: Document) -> Verdict:
         broken = [_rule_problem(document, path, why) for path, why in rules.broken(content, _schema())]
         errors += broken or [blame(document, message) for message in _later_problems(job.spec)]
     problems = sorted([*document.warnings, *errors], key=lambda problem: problem.line)
+    if (others := len(problems) - _MAX_PROBLEMS) > 0:
+        last = Problem(document.file, problems[_MAX_PROBLEMS].line, "", f"and {others:,} more", warning=not errors)
+        problems = [*problems[:_MAX_PROBLEMS], last]
     return Verdict(None if errors else job, problems)
 
 

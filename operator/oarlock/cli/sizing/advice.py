@@ -45,7 +45,10 @@ def size_up(spec: TrainingJobSpec, parameters: Parameters, gpu_bytes: int) -> Si
         stage, downloads = zero.stage, name is not None and not name.startswith(("/", "."))
     advised = estimate.lowest_stage_that_fits(parameters, setup, gpu_bytes, stages) if spec.gpus_per_node else None
     saved_at = next(known for known in (stage, advised, stages[-1]) if known is not None)
-    kept = spec.checkpoint.keep_last + spec.checkpoint.keep_best if spec.checkpoint else 2
+    best = spec.checkpoint.keep_best if spec.checkpoint else 0
+    if best is None:
+        best = int(bool(spec.trainer and spec.trainer.evaluation.every_steps))
+    kept = spec.checkpoint.keep_last + best if spec.checkpoint else 2
     volume = estimate.volume_bytes(parameters, setup, saved_at, kept, downloads)
     advice = [_stage_advice(parameters, setup, stage, advised, gpu_bytes)] if spec.gpus_per_node else []
     if spec.gpus_per_node and spec.min_nodes and stage is not None:

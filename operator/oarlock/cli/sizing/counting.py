@@ -10,6 +10,7 @@ from pathlib import Path
 
 from oarlock.api.trainer import Trainer
 from oarlock.cli.sizing.estimate import Parameters
+from oarlock_agent import redaction
 
 _HUB_SECONDS = 10
 _MAX_HEADER_BYTES = 100_000_000
@@ -56,7 +57,7 @@ def _from_skeleton(spec: Trainer) -> Parameters:
 
         if model.tokenizer:
             with _asking_the_hub(model.tokenizer):
-                model.tokenizer = str(hub.fetch("the tokenizer", model.tokenizer, "main", Path(scratch), False))
+                model.tokenizer = str(hub.fetch("the tokenizer", model.tokenizer, "main", Path(scratch), False).folder)
         blueprint = models.Blueprint(spec.model_copy(update={"model": model}), Path(scratch))
         if spec.parallel.replica_ranks > 1:
             families.family_of(blueprint.config, spec.parallel)
@@ -81,7 +82,7 @@ def _asking_the_hub(name: str) -> Iterator[None]:
         yield
     except Exception as error:
         lines = [line for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
-        raise Uncountable(f"the hub did not give {name}: {' '.join(lines[:2])[:300]}") from None
+        raise Uncountable(f"the hub did not give {name}: {redaction.of_text(' '.join(lines[:2]))[:300]}") from None
 
 
 def _from_headers(folder: Path) -> Parameters:

@@ -11,8 +11,10 @@ from oarlock_trainer import tokenizer
 from oarlock_trainer.data import cache, dealing, order
 from oarlock_trainer.data.batches import Collator, rounded_width
 from oarlock_trainer.data.dealing import Share
-from oarlock_trainer.data.encoding import Encoder, Sample, Tally
-from oarlock_trainer.data.rows import Chat, Pair, Text, Tokens
+from oarlock_trainer.data.encoding import Encoder
+from oarlock_trainer.data.rows import Chat, Pair, Record, Schema, Text, Tokens, interpret
+from oarlock_trainer.data.samples import Sample
+from oarlock_trainer.data.tally import Tally
 from oarlock_trainer.errors import InvalidConfig, InvalidData
 
 WHERE = "rows.jsonl, line 7"
@@ -71,9 +73,9 @@ def test_ready_tokens_are_taken_as_they_are():
     assert encode([Tokens(WHERE, [97], [98, 99, -100])], task="Seq2Seq")[0] == ["a[bc]"]
 
 
-def chat(*contents, **options):
+def chat(*contents):
     roles = ["user", "assistant"] * len(contents)
-    return Chat(WHERE, [{"role": r, "content": c} for r, c in zip(roles, contents, strict=False)], None, **options)
+    return Chat(WHERE, [{"role": r, "content": c} for r, c in zip(roles, contents, strict=False)])
 
 
 def each(turn):
@@ -88,7 +90,7 @@ TEMPLATES = {
             "{{ m.role }}:{% if m.role == 'assistant' %}{% generation %}{{ m.content }}{% endgeneration %}"
             "{% else %}{{ m.content }}{% endif %}<|end|>"
         ),
-        "user:ok$assistant:[ok]$user:né$assistant:[user]$",
+        "user:ok$assistant:[ok$]user:né$assistant:[user$]",
     ),
     "without a header for the assistant": (
         "{{ bos_token }}{% for m in messages %}{% if m.role == 'user' %}<q>{{ m.content }}</q>"
@@ -109,7 +111,10 @@ def test_only_the_assistants_tokens_are_learned(name):
 
 
 def test_a_chat_given_as_a_prompt_is_context_only():
-    samples, _ = encode([chat("a", "b", "c", "d", first_learned=3)], template=PLAIN)
+    turns = chat("a", "b", "c", "d").messages
+    samples, _ = encode(
+        interpret([Record(WHERE, {"prompt": turns[:3], "completion": turns[3:]})], Schema()), template=PLAIN
+    )
     assert samples == ["user:a$\nassistant:b$\nuser:c$\nassistant:[d$]\n"]
 
 
@@ -195,6 +200,6 @@ def test_a_cache_counts_only_when_it_is_whole(tmp_path):
         cache.write(tmp_path / "set", samples(fails=True), Tally())
     assert list(tmp_path.iterdir()) == []
     cache.write(tmp_path / "set", samples(fails=False), Tally())
-    assert cache.summary(tmp_path / "set") == Tally(samples=1, tokens=2)
+    assert cache.summary(tmp_path / "set") == Tally(samples=1, tokens=2, digest=cache.digest(tmp_path / "set"))
     (tmp_path / "set/tokens").write_bytes(b"1234")
     assert cache.summary(tmp_path / "set") is None

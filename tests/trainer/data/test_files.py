@@ -1,19 +1,23 @@
 """Files as people save them read like clean ones, and a broken one is named with its line."""
 
+import bz2
 import codecs
 import csv
 import gzip
 import io
 import json
+import lzma
 import tracemalloc
 
 import pyarrow
+import pyarrow.ipc
 import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from oarlock_trainer.data import readers, sources
+from oarlock_trainer.data import readers
+from oarlock_trainer.data.rows import Schema
 from oarlock_trainer.errors import InvalidData
 
 PAIRS = [("Café?", "Yes, please"), ('Say "hi"', "Hi; there"), ("Two", "one\ntwo")]
@@ -37,9 +41,20 @@ def as_parquet(rows):
     return file.getvalue()
 
 
+def as_arrow(rows, writer):
+    table = pyarrow.Table.from_pylist(rows)
+    with writer(file := io.BytesIO(), table.schema) as sink:
+        sink.write_table(table, max_chunksize=2)
+    return file.getvalue()
+
+
+def zstd(content):
+    return pyarrow.compress(content, "zstd", asbytes=True)
+
+
 def read(folder, name, content, text_field="text"):
     (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return [row[1:] for row in readers.read(folder / name, text_field)]
+    return [row[1:] for row in readers.read(folder / name, Schema(text_field))]
 
 
 LINES, TABLE = as_lines(ROWS), as_table(ROWS)
@@ -61,6 +76,13 @@ SAME_ROWS = {
     "zipped.csv.gz": gzip.compress(TABLE.encode()),
     "zipped.parquet.gz": gzip.compress(as_parquet(ROWS)),
     "zipped-unnamed.jsonl": gzip.compress(LINES.encode()),
+    "packed.jsonl.zst": zstd(LINES[:30].encode()) + zstd(LINES[30:].encode()),
+    "packed.csv.xz": lzma.compress(TABLE.encode("utf-16")),
+    "packed.json.bz2": bz2.compress(json.dumps(ROWS).encode()),
+    "packed.zst": zstd(LINES.encode()),
+    "stream.arrow": as_arrow(EXTRA, pyarrow.ipc.new_stream),
+    "file.feather": as_arrow(CAPITALS, pyarrow.ipc.new_file),
+    "array.txt": json.dumps(ROWS, indent=2),
     "mark.jsonl": "\ufeff" + LINES,
     "mark.json": "\ufeff" + json.dumps(ROWS),
     "mark.csv": "\ufeff" + TABLE,
@@ -147,6 +169,10 @@ BROKEN = {
     "latin.txt": ("one\ntwo\ncafé".encode("cp1252"), "line 3: byte 0xe9 is not UTF-8"),
     "unmarked-utf-16.txt": ("one".encode("utf-16-le"), "line 1: byte 0x00 is not UTF-8"),
     "cut.jsonl.gz": (gzip.compress(LINES.encode())[:-12], "the gzip file is damaged or cut short"),
+    "cut.jsonl.zst": (zstd(LINES.encode())[:-12], "the Zstandard file is damaged or cut short"),
+    "cut.jsonl.xz": (lzma.compress(LINES.encode())[:-12], "the xz file is damaged or cut short"),
+    "cut.jsonl.bz2": (bz2.compress(LINES.encode())[:-12], "the bzip2 file is damaged or cut short"),
+    "cut.arrow": (as_arrow(ROWS, pyarrow.ipc.new_stream)[:-40], "not a whole Arrow file"),
     "cut.parquet": (as_parquet(ROWS)[:-20], "not a whole Parquet file"),
     "sheet.xlsx": (b"PK", ".xlsx files cannot be read"),
 }
@@ -187,37 +213,7 @@ def test_a_reader_holds_only_a_small_part_of_its_file(name, form, tmp_path):
     (tmp_path / name).write_text(form([{"text": "word " * 1000}] * 1000))
     tracemalloc.start()
     try:
-        assert sum(1 for _ in readers.read(tmp_path / name, "text")) == 1000
+        assert sum(1 for _ in readers.read(tmp_path / name, Schema())) == 1000
         assert tracemalloc.get_traced_memory()[1] < 1_000_000
     finally:
         tracemalloc.stop()
-
-
-def test_a_folder_or_glob_gives_its_data_files_once_and_in_order(tmp_path):
-    for name in ("b.txt", "a.txt", "deep/c.txt", "..data/a.txt", ".DS_Store", "README.md", "_SUCCESS"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(name)
-
-    def found(pattern):
-        return [row.text for row in sources.find("data", f"{tmp_path}{pattern}", "train").rows("text")]
-
-    assert found("") == found("/**/*.txt") == ["a.txt", "b.txt", "deep/c.txt"]
-    assert found("/*.txt") == ["a.txt", "b.txt"]
-    with pytest.raises(InvalidData, match=r"data: no file matches .*/\*\.csv\. .* holds .*a\.txt, b\.txt"):
-        found("/*.csv")
-
-
-def test_a_set_is_known_by_its_content_and_not_by_its_place(tmp_path):
-    def identity(name, text):
-        (tmp_path / name).write_text(text)
-        return sources.find("data", str(tmp_path / name), "train").identity
-
-    assert identity("a.txt", "same") == identity("b.txt", "same") != identity("a.txt", "sane")
-
-
-@pytest.mark.parametrize(
-    ("name", "parts"),
-    [("org/set", ("org/set", None, "validation")), ("org/set:raw-v1@test", ("org/set", "raw-v1", "test"))],
-)
-def test_a_name_that_is_no_file_is_a_hub_data_set(name, parts):
-    assert sources.find("data", name, "validation") == sources.HubDataSet(*parts)

@@ -1,0 +1,233 @@
+"""Rank 0 finds the model and the tokens for all, and proves them to be those of the run on the volume."""
+
+import enum
+import importlib.metadata
+from dataclasses import dataclass
+from pathlib import Path
+
+from oarlock.api import additions
+from oarlock.api.base import Json
+from oarlock.api.trainer import Trainer
+from oarlock.api.trainer_input import TrainerInput
+from oarlock_agent import client
+from oarlock_trainer import devices, export, hub, optimization, tokenizer, weights
+from oarlock_trainer.checkpoints import ownership, resume, saver, store
+from oarlock_trainer.checkpoints.manifest import Completion, Record, as_stored
+from oarlock_trainer.checkpoints.provenance import Change, DataRecord, ModelRecord, Provenance
+from oarlock_trainer.data import cache, sources
+from oarlock_trainer.data.cache import TokenSet
+from oarlock_trainer.errors import CheckpointUnusable
+from oarlock_trainer.identity import digests, migration, reruns
+from oarlock_trainer.identity.digests import Digests
+from oarlock_trainer.identity.reruns import Saved
+from oarlock_trainer.identity.tokens import TokenCaches
+from oarlock_trainer.models import Blueprint
+from oarlock_trainer.parallel.families import family_of
+
+CACHES = "cache"
+_OF_CONTENT = ("data", "baseWeights")
+_LIBRARIES = ("torch", "transformers", "deepspeed", "peft")
+
+
+class Work(enum.Enum):
+    NONE = enum.auto()
+    EVALUATE = enum.auto()
+    TRAIN = enum.auto()
+    """The steps that are left, if any, and the export."""
+
+
+@dataclass(frozen=True)
+class Materials:
+    blueprint: Blueprint
+    provenance: Provenance
+    fingerprint: Json
+    work: Work
+    changes: list[Change]
+    """Since the checkpoint that the job goes on from."""
+
+    @property
+    def caches_in_use(self) -> list[str]:
+        return [record.cache for record in (self.provenance.train, self.provenance.eval) if record]
+
+
+def gather(job: TrainerInput, spec: Trainer, root: Path, ranks: int) -> Materials:
+    """Until all checks have passed, it only adds to the volume's caches."""
+    return _Gathering(job, spec, root, ranks).materials()
+
+
+def fingerprint_of_settings(spec: Trainer) -> Json:
+    """What makes two jobs the same run. An added field counts once it is set, so that older checkpoints still fit."""
+    fields = spec.as_json(exclude=additions.unused(spec))
+    # The last two count by the samples that they give.
+    shaping = {k: v for k, v in fields["data"].items() if k not in ("train", "eval", "workers", "ignoreColumns")}
+    return as_stored(
+        {
+            "task": spec.task,
+            "model": {name: value for name, value in fields["model"].items() if name != "chatTemplate"},
+            "lora": fields.get("lora"),
+            **{f"data.{name}": value for name, value in shaping.items()},
+            "seed": spec.seed,
+            "globalBatchSize": spec.global_batch_size,
+        }
+    )
+
+
+class _Gathering:
+    def __init__(self, job: TrainerInput, spec: Trainer, root: Path, ranks: int) -> None:
+        self._job, self._spec, self._root, self._ranks = job, spec, root, ranks
+        self._fingerprint = fingerprint_of_settings(spec)
+        self._found = resume.survey(root, self._fingerprint, unknown=_OF_CONTENT)
+        self._newest: Record | None = self._found.latest or self._found.completion
+        self._earlier = self._newest.provenance if self._newest else None
+        if self._found.completion is None:
+            ownership.check_replaceable(root / store.FINAL)
+        named = sources.of(spec.data, root)
+
+        is_old = self._newest is not None and self._earlier is None
+        pins = self._earlier.model if self._earlier else ModelRecord(overlaid_config=is_old)
+        self._blueprint = blueprint = Blueprint(spec, root / CACHES, pins)
+        if spec.parallel.replica_ranks > 1:
+            family_of(blueprint.config, spec.parallel)  # Refuse it now, and not after hours of tokenising.
+        self._caches = TokenCaches(spec, blueprint, root / CACHES, Digests(root / CACHES))
+        own = self._earlier if self._earlier and self._earlier.uid == job.uid else None
+        self._train = self._caches.pinned(named[0], job.uid, own.train if own else None)
+        self._eval = self._caches.pinned(named[1], job.uid, own.eval if own else None) if named[1] else None
+        self._model = self._model_record(pins)
+
+    def materials(self) -> Materials:
+        found, spec = self._found, self._spec
+        if self._newest is None:
+            self._check_before_a_new_run()
+        elif self._earlier is None:
+            train, held_out = migration.data_records(self._root, self._newest, self._caches, self._train, self._eval)
+            self._earlier = self._provenance(train, held_out)
+            migration.tell_of_config(self._blueprint)
+        # A finished job may have lost its token cache, and need not make it again.
+        now = self._identified(needs_cache=found.completion is None)
+        latest, final = (self._saved(record, now) for record in (found.latest, found.completion))
+        work = Work.TRAIN
+        if reruns.is_finished(self._root, latest, final, now):
+            assert final and found.completion
+            work = self._work_left(final, found.completion, now)
+        if found.completion and work is Work.TRAIN:
+            ownership.check_replaceable(self._root / store.FINAL)
+        if found.completion and work is not Work.NONE:
+            now = self._identified(needs_cache=True)
+        if work is not Work.NONE:
+            for record in filter(None, (now.train, now.eval)) if spec.task == "Seq2Seq" else ():
+                self._blueprint.check_target_length(TokenSet(self._root / CACHES / record.cache).most_learned)
+        elif found.entries:
+            saver.report(found.entries[0], found.entries)
+        if self._newest is None:
+            for warning in optimization.check_rates(spec, now.total_steps):
+                client.event(*warning)
+            export.check_stops_can_be_learned(spec, self._blueprint, now.train.stop_tokens)
+        self._caches.known.keep()
+
+        changes = latest.changes(now) if latest else []
+        if past := latest or final:
+            lineage = {"parent": past.provenance.parent, "changes": [*past.provenance.changes, *changes]}
+            now = now.model_copy(update=lineage)
+        return Materials(self._blueprint, now, self._whole_fingerprint(now), work, changes)
+
+    def _check_before_a_new_run(self) -> None:
+        self._blueprint.check_before_a_new_run()
+        export.rehearse(self._spec, self._blueprint, devices.DTYPES[str(self._spec.precision)])
+        if not self._found.entries:  # First, so that new caches get the room of old ones.
+            used = [self._caches.cache_name(source) for source in (self._train, self._eval) if source]
+            cache.remove_unused(self._root / CACHES, used)
+
+    def _identified(self, needs_cache: bool) -> Provenance:
+        earlier, newest = self._earlier, self._newest
+        saved = Saved(newest.step, earlier) if newest and earlier else None
+        if saved:  # Before hours of tokenising.
+            reruns.check_model(self._root, saved, saved.provenance.model_copy(update={"model": self._model}))
+        old_train, old_eval = (earlier.train, earlier.eval) if earlier else (None, None)
+        held_out = self._caches.record(self._eval, old_eval, needs_cache) if self._eval else None
+        now = self._provenance(self._caches.record(self._train, old_train, needs_cache), held_out)
+        if saved:
+            reruns.check_data(self._root, saved, now)
+        return now
+
+    def _saved(self, record: Record | None, now: Provenance) -> Saved | None:
+        if record is None:
+            return None
+        if record.provenance:
+            return Saved(record.step, record.provenance)
+        return migration.saved(self._root, record, self._found.latest, self._spec, now)
+
+    def _work_left(self, final: Saved, completion: Completion, now: Provenance) -> Work:
+        self._check_hub(final)
+        folder, was = self._root / store.FINAL, final.provenance.model
+        edited = ownership.differing(folder, completion)
+        is_whole = all((folder / name).exists() for name in completion.files)
+        is_stale = (was.tokenizer, was.other_files) != (now.model.tokenizer, now.model.other_files)
+        if not is_whole or is_stale or any(name.endswith(".safetensors") for name in edited):
+            return Work.TRAIN
+        if edited:
+            client.event("FinalEdited", f"Left as they are, though changed since the export: {', '.join(edited)}")
+        return Work.NONE if reruns.is_evaluated(final, now) else Work.EVALUATE
+
+    def _check_hub(self, final: Saved) -> None:
+        """A run keeps to the commits that it began with. A new job must not get its model for one that has moved on."""
+        model, pins = self._spec.model, final.provenance.model
+        repositories = [
+            ("trainer.model.nameOrPath", model.name_or_path, model.revision, pins.commit, True),
+            ("trainer.model.tokenizer", model.tokenizer, "main", pins.tokenizer_commit, False),
+        ]
+        for field, name, revision, pinned, with_weights in (
+            repositories if final.provenance.uid != self._job.uid else ()
+        ):
+            if name and pinned and (commit := hub.newer_commit(field, name, revision, pinned, with_weights)):
+                raise CheckpointUnusable(
+                    f"{self._root} holds the finished model that was made from {name} at commit {pinned}, and "
+                    f"{revision} has other files now, at {commit}. {resume.START_AFRESH}"
+                )
+
+    def _model_record(self, earlier: ModelRecord) -> ModelRecord:
+        blueprint, known = self._blueprint, self._caches.known
+        words = digests.of_value([blueprint.tokenizer_identity, blueprint.chat_template])
+        # The tokenizer takes a second to load, which a restart is spared.
+        vocabulary, template = earlier.vocabulary, earlier.chat_template
+        if words != earlier.tokenizer:
+            vocabulary = tokenizer.vocabulary_identity(blueprint.tokenizer)
+            template = digests.of_value(blueprint.tokenizer.chat_template)
+        folder = blueprint.folder
+        return ModelRecord(
+            commit=blueprint.commit,
+            tokenizer_commit=blueprint.tokenizer_commit,
+            weights=folder and digests.of_value(known.of_files(weights.files(folder))),
+            config=folder and digests.of_value(blueprint.stored_config),
+            tokenizer=words,
+            vocabulary=vocabulary,
+            chat_template=template,
+            other_files=digests.of_value(known.of_files(export.side_files(blueprint))),
+            overlaid_config=earlier.overlaid_config,
+        )
+
+    def _provenance(self, train: DataRecord, held_out: DataRecord | None) -> Provenance:
+        job, spec = self._job, self._spec
+        return Provenance(
+            name=job.name,
+            namespace=job.namespace,
+            uid=job.uid,
+            image=job.image,
+            versions={name: importlib.metadata.version(name) for name in _LIBRARIES},
+            trainer=as_stored(spec.as_json(exclude=additions.unused(spec))),
+            start_from=job.checkpoint.start_from and job.checkpoint.start_from.as_json(),
+            total_steps=optimization.total_steps(spec, train.samples),
+            ranks=self._ranks,
+            model=self._model,
+            train=train,
+            eval=held_out,
+        )
+
+    def _whole_fingerprint(self, now: Provenance) -> Json:
+        """A run keeps the name that it gave its data at the start, now that the samples are proven to be the same."""
+        content = {"data": self._newest.fingerprint["data"] if self._newest else f"tokens {now.train.digest}"}
+        if self._spec.lora and self._blueprint.folder:
+            content["baseWeights"] = weights.sampled_identity(self._blueprint.folder)
+        fingerprint = self._fingerprint | content
+        if self._newest and (differences := self._newest.differences(fingerprint)):
+            raise resume.another_run(self._root, self._newest.step, differences)
+        return fingerprint

@@ -1,0 +1,91 @@
+"""What a job is to do with a volume that holds a run of the same model and data: pure decisions."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from oarlock_trainer.checkpoints import lineage
+from oarlock_trainer.checkpoints.provenance import Change, Provenance
+from oarlock_trainer.checkpoints.resume import START_AFRESH, another_run
+from oarlock_trainer.errors import CheckpointUnusable
+
+
+class Saved(NamedTuple):
+    """A checkpoint, or the exported model."""
+
+    step: int
+    provenance: Provenance
+    other_changes: tuple[Change, ...] = ()
+    """What is known to differ, beside what its provenance shows."""
+
+    def changes(self, now: Provenance) -> list[Change]:
+        return [*lineage.changes(self.provenance, now, self.step), *self.other_changes]
+
+
+def check_model(root: Path, saved: Saved, now: Provenance) -> None:
+    was, model = saved.provenance.model, now.model
+    parts = {
+        f"the weights in {now.trainer['model'].get('nameOrPath')} have changed": was.weights != model.weights,
+        "the model's config.json has changed": was.config != model.config,
+        "the tokenizer's vocabulary has changed": was.vocabulary != model.vocabulary,
+    }
+    if differences := [text for text, differs in parts.items() if differs]:
+        raise another_run(root, saved.step, "; ".join(differences))
+
+
+def check_data(root: Path, saved: Saved, now: Provenance) -> None:
+    was, train = saved.provenance.train, now.train
+    if was.digest == train.digest:
+        return
+    sizes = f"It trained on {was.samples:,} samples of {was.tokens:,} tokens, and has others now"
+    if was.content != train.content:
+        pinned = was.content if "#" in was.content else None
+        why = f"the data has changed, from {was.source} ({was.content}) to {train.source} ({train.content})"
+        raise another_run(
+            root, saved.step, f"{why}. {sizes}", f"Set data.train to {pinned}" if pinned else "Undo the change"
+        )
+    if saved.provenance.model.chat_template != now.model.chat_template:
+        raise another_run(root, saved.step, f"the chat template has changed. {sizes}")
+    if was.inputs != train.inputs:
+        raise another_run(root, saved.step, f"the tokenizer has changed. {sizes}")
+    raise another_run(
+        root,
+        saved.step,
+        f"its token cache is gone, and this trainer reads the same data differently. {sizes}",
+        f"Put cache/{was.cache} back, or use the image that it began with,",
+    )
+
+
+def is_finished(root: Path, latest: Saved | None, final: Saved | None, now: Provenance) -> bool:
+    """Whether `final/` is this job's result. Refuses a job whose settings could no longer shape the result."""
+    if newest := latest or final:
+        parent = newest.provenance.parent
+        if now.start_from and now.start_from != (parent.start_from if parent else None):
+            change = Change(
+                step=0, setting="checkpoint.startFrom", was=parent and parent.start_from, now=now.start_from
+            )
+            raise another_run(root, newest.step, lineage.described([change]))
+    if final and final.step >= now.total_steps:
+        if differences := lineage.shaping(final.changes(now)):
+            raise CheckpointUnusable(
+                f"{root} holds the finished model of other settings: {lineage.described(differences)}. "
+                f"{START_AFRESH} To train that model further, ask for more than {final.step} steps."
+            )
+        return True
+    if latest is None:
+        return False
+    differences = lineage.shaping(latest.changes(now))
+    if differences and latest.provenance.name != now.name:
+        why = f"it is that of the job {latest.provenance.name}, and {lineage.described(differences)}"
+        raise another_run(root, latest.step, why, "Give this job that name")
+    if latest.step > now.total_steps:
+        why = f"this job ends at step {now.total_steps}"
+        raise another_run(root, latest.step, why, f"Ask for at least {latest.step} steps")
+    late = [change for change in differences if change.setting != lineage.STEPS]
+    if late and latest.step == now.total_steps:
+        raise another_run(root, latest.step, f"no step is left, and {lineage.described(late)}", "Ask for more steps")
+    return False
+
+
+def is_evaluated(final: Saved, now: Provenance) -> bool:
+    asked = ("the evaluation samples", "evaluation.samples", "evaluation.tokenRanges")
+    return now.eval is None or not any(change.setting.startswith(asked) for change in final.changes(now))

@@ -1,0 +1,125 @@
+"""A set's record and its token cache: the run's own if nothing has changed, or else made now."""
+
+import dataclasses
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from oarlock.api.trainer import Trainer
+from oarlock_agent import client
+from oarlock_trainer import activity
+from oarlock_trainer.checkpoints.provenance import DataRecord
+from oarlock_trainer.data import cache, preparation, text_files
+from oarlock_trainer.data.samples import Sample
+from oarlock_trainer.data.sources import Files, HubDataSet, Source
+from oarlock_trainer.data.tally import Tally, counted
+from oarlock_trainer.errors import InvalidData
+from oarlock_trainer.identity import digests
+from oarlock_trainer.identity.digests import Digests
+from oarlock_trainer.models import Blueprint
+
+log = logging.getLogger(__name__)
+
+# Raise it when the same inputs give other samples. A run that has begun keeps its cache, which its record names.
+_READING_VERSION = 2
+
+
+@dataclass
+class TokenCaches:
+    spec: Trainer
+    blueprint: Blueprint
+    folder: Path
+    known: Digests
+
+    def pinned(self, source: Source, uid: str | None, earlier: DataRecord | None) -> Source:
+        """A hub set at a commit, which is asked for once in a job's life. `earlier` is that same job's record."""
+        if not isinstance(source, HubDataSet):
+            return source
+        key = f"{uid} {source.full_name}#{source.revision}"
+        commit = self.known.recall(key)
+        if commit is None and earlier and earlier.source == f"{source.full_name}#{source.revision}":
+            commit = earlier.content.partition("#")[2]
+        commit = commit or source.at_its_commit().revision
+        self.known.remember(key, commit)
+        return dataclasses.replace(source, asked=source.revision, revision=commit)
+
+    def content(self, source: Source) -> str:
+        if isinstance(source, HubDataSet):
+            return f"{source.full_name}#{source.revision}"
+        formats = [text_files.suffix_of(path) for path in source.paths]
+        return (
+            f"{counted(len(formats), 'file')}, digest {digests.of_value([self.known.of_files(source.paths), formats])}"
+        )
+
+    def inputs(self, content: str) -> str:
+        data, model = self.spec.data, self.blueprint
+        shaping = [
+            data.text_field,
+            data.ignore_columns,
+            data.sequence_length,
+            data.target_length,
+            data.isolate_documents,
+        ]
+        return digests.of_value(
+            [content, model.tokenizer_identity, model.chat_template, model.vocabulary_size, self.spec.task, shaping]
+        )
+
+    def cache_name(self, source: Source) -> str:
+        return f"tokens-{digests.of_value([_READING_VERSION, self.inputs(self.content(source))])}"
+
+    def record(self, source: Source, earlier: DataRecord | None, needs_cache: bool) -> DataRecord:
+        content = self.content(source)
+        name = f"{source.full_name}#{source.asked}" if isinstance(source, HubDataSet) else source.name
+        if earlier and earlier.inputs == self.inputs(content):
+            tally = cache.summary(self.folder / earlier.cache)
+            if not needs_cache or (tally and tally.digest in (None, earlier.digest)):
+                if needs_cache and tally:
+                    _log(source, tally)
+                return earlier.model_copy(update={"source": name})
+        folder, date = self.folder / self.cache_name(source), earlier.date if earlier else None
+        tally = cache.summary(folder)
+        if tally is None or date not in (None, tally.date):
+            tally = self._tokenise(source, folder, date)
+        _log(source, tally)
+        assert tally.digest
+        return DataRecord(
+            source=name,
+            content=content,
+            inputs=self.inputs(content),
+            digest=tally.digest,
+            label=earlier.label if earlier and earlier.digest == tally.digest else f"tokens {tally.digest}",
+            cache=folder.name,
+            rows=tally.rows,
+            samples=tally.samples,
+            tokens=tally.tokens,
+            date=tally.date,
+            stop_tokens=tally.stop_tokens,
+        )
+
+    def _tokenise(self, source: Source, folder: Path, date: str | None) -> Tally:
+        tally, paths = Tally(date=date), source.paths if isinstance(source, Files) else []
+        stamps = [digests.stamp(path)[:2] for path in paths]
+        self.known.keep()  # Tokenising takes long, and may be cut short.
+
+        def watched(progress: activity.Activity) -> Iterator[Sample]:
+            for sample in preparation.samples(source, self.spec, self.blueprint, tally):
+                yield sample
+                if tally.samples % 256 == 0:
+                    progress.text = f"Tokenising {source.field}: {tally.rows:,} rows and {tally.tokens:,} tokens so far"
+            for path, before in zip(paths, stamps, strict=True):
+                if digests.stamp(path)[:2] != before:
+                    raise InvalidData(f"{source.field}: {path} was written to while it was being read")
+
+        with activity.watch(f"Tokenising {source.field}") as progress:
+            cache.write(folder, watched(progress), tally)
+        for reason, message in tally.warnings():
+            client.event(reason, f"{source.field}: {message}")
+        return tally
+
+
+def _log(source: Source, tally: Tally) -> None:
+    lines = [f"{tally.size}; {tally.cuts}", *source.remarks(), *tally.remarks()]
+    lines += [f"the first sample, with what is learned in ⟦ ⟧: {text}" for text in tally.examples[:1]]
+    for line in lines:
+        log.info(f"{source.field}: {line}")
