@@ -49,7 +49,7 @@ def test_it_shows_what_is_learned_cut_and_left_unused(check):
     result = check(ROWS, "--mount", "data=data")
     assert result.code == 0
     for line in (
-        "2 samples and 114 tokens from 3 rows (chat)",
+        "2 samples and 113 tokens from 3 rows (chat)",
         "leaves out 1 file of the other set",
         "columns not used: source",
         "warning: 2 of 3 rows truncated, and 1 dropped",

@@ -14,6 +14,7 @@ from oarlock.api import crd
 from oarlock.api.trainer_input import TrainerInput
 from oarlock.cli.manifests.rules import as_stored
 from oarlock_agent.protocol import Action, Outcome, WorkerFailure
+from oarlock_trainer import tokenizer
 from tests.agent.agents import Agent
 from tests.trainer import harness, specimens
 from tests.unit import builders
@@ -30,7 +31,16 @@ VOLUMES = {
     "zero3": {"zero": {"stage": 3}},
     "lora": {"lora": {"rank": 2}},
     "pipeline": {"parallel": {"pipeline": 2}},
+    "chat": {
+        "model": {"nameOrPath": "model", "tokenizer": "chats/tokenizer", "config": {"rope_theta": 2.0}},
+        "data": {"train": "chats/*.jsonl", "eval": "chats/eval.jsonl", "sequenceLength": 99},
+        "evaluation": {"everySteps": 1},
+    },
 }
+TEMPLATE = (
+    "{% for m in messages %}{{ m.role }}:{{ m.content }}<|pad|>{% endfor %}"
+    "{% if add_generation_prompt %}assistant:{% endif %}"
+)
 SCRIPT = """
 import sys, time
 from oarlock_agent import client
@@ -59,14 +69,30 @@ def record_volumes(release, scratch):
     specimens.save_model(release / "model", {**MODEL, "tie_word_embeddings": True})
     specimens.write_rows(release / "rows.jsonl", specimens.ROWS)
     (release / "text.txt").write_text("\n\n".join(row["prompt"] + row["completion"] for row in specimens.ROWS))
+    words = tokenizer.load(None)
+    words.chat_template = TEMPLATE
+    words.save_pretrained(release / "chats/tokenizer")
+    turns = [
+        [("user", row["prompt"], 1), ("assistant", "No.", 0), ("assistant", row["completion"], 1)]
+        for row in specimens.ROWS
+    ]
+    chats = [{"messages": [{"role": r, "content": text, "weight": w} for r, text, w in one]} for one in turns]
+    specimens.write_rows(release / "chats/train.jsonl", chats[:9])
+    specimens.write_rows(release / "chats/eval.jsonl", chats[9:12])
     for name, fields in VOLUMES.items():
-        usual = {"data": {"train": "rows.jsonl", "sequenceLength": 64}, "optimizer": {"learningRate": 0.01}}
-        job = harness.job(model={"nameOrPath": "model"}, steps=5, **usual | fields)
+        usual = {
+            "model": {"nameOrPath": "model"},
+            "data": {"train": "rows.jsonl", "sequenceLength": 64},
+            "optimizer": {"learningRate": 0.01},
+        }
+        job = harness.job(steps=5, **usual | fields)
         losses = train(job, scratch / name, release).losses
         volume = release / "volumes" / name
         train(job, volume, release, setup=[harness.stop_after(SAVED_STEP)])
         shutil.rmtree(volume / "attempts")
         write(volume.with_suffix(".json"), {"job": job, "savedStep": SAVED_STEP, "losses": list(losses.values())})
+    finished = shutil.copytree(scratch / "chat", release / "finished")
+    shutil.rmtree(finished / "attempts")
 
 
 def record_jobs(release):

@@ -5,7 +5,12 @@ import shutil
 
 import pytest
 
+from oarlock_trainer.checkpoints import store
+from oarlock_trainer.checkpoints.manifest import Completion
 from tests.released import record
+from tests.trainer.checkpoints.builders import contents
+from tests.trainer.checkpoints.setups import reasons
+from tests.trainer.harness import stop_after
 
 VOLUMES = sorted(record.FOLDER.glob("*/volumes/*.json"))
 
@@ -39,6 +44,62 @@ def test_the_same_job_has_the_same_losses_from_the_start(path, tmp_path):
     recorded = json.loads(path.read_text())
     run = record.train(recorded["job"], tmp_path, path.parents[1])
     assert list(run.losses.values()) == pytest.approx(recorded["losses"], abs=tolerance(recorded["job"]))
+
+
+FIRST = record.FOLDER / "7c46244"
+
+
+def recorded(name):
+    return json.loads((FIRST / f"volumes/{name}.json").read_text())
+
+
+def test_a_run_keeps_the_tokens_and_the_config_that_it_began_with_through_later_restarts(tmp_path):
+    """This release leaves out its evaluation file and its turns of weight 0, and takes its rope_theta."""
+    job, losses = recorded("chat")["job"], recorded("chat")["losses"]
+    assert "ConfigKept" in reasons(resume(FIRST / "volumes/chat.json", tmp_path / "old", setup=[stop_after(3)]))
+    run = record.train(job, tmp_path / "old", FIRST, attempt=3)
+    assert "Tokenising" not in run.output and list(run.losses.values()) == pytest.approx(losses, abs=1e-5)
+    assert [entry.step for entry in store.history(run.root)] == [5, 4]
+    assert json.loads((run.root / "final/generation_config.json").read_text())["eos_token_id"] == [256, 257]
+    assert Completion.read(run.root / "final").provenance.changes[0].was == "0.1.0"
+    assert record.train(job, tmp_path / "new", FIRST).losses[1] != pytest.approx(losses[0], abs=1e-4)
+
+
+@pytest.mark.parametrize("name", ["zero1", "zero2", "chat"])
+def test_a_run_whose_token_cache_is_gone_goes_on_only_if_its_data_reads_as_it_did(name, tmp_path):
+    shutil.copytree(FIRST / "volumes" / name, tmp_path / "volume", ignore=shutil.ignore_patterns("cache"))
+    run = record.train(recorded(name)["job"], tmp_path / "volume", FIRST, attempt=2, check=name != "chat")
+    if name == "chat":
+        assert "its token cache is gone, and this trainer cannot prove" in run.failure
+    else:
+        assert list(run.losses.values()) == pytest.approx(recorded(name)["losses"], abs=1e-5)
+
+
+def test_a_run_does_not_go_on_with_another_tokenizer(tmp_path):
+    release = shutil.copytree(FIRST, tmp_path / "release")
+    path = release / "model/tokenizer.json"
+    content = json.loads(path.read_text())
+    path.write_text(json.dumps(content))
+    assert resume(release / "volumes/zero2.json", tmp_path / "respelt").weights()
+    content["model"]["vocab"] |= {"a": ord("b"), "b": ord("a")}
+    path.write_text(json.dumps(content))
+    assert (
+        "the tokenizer has changed" in resume(release / "volumes/zero2.json", tmp_path / "swapped", check=False).failure
+    )
+
+
+def test_a_finished_run_is_the_result_of_its_own_settings_only(tmp_path):
+    root, job = shutil.copytree(FIRST / "finished", tmp_path / "volume"), recorded("chat")["job"]
+
+    def again(**fields):
+        return record.train(job | {"trainer": job["trainer"] | fields}, root, FIRST, check=False)
+
+    before = contents(root)
+    assert again().exit_codes == [0, 0]
+    assert "learning rate at step 5 was 0.01 and is now 0.02" in again(optimizer={"learningRate": 0.02}).failure
+    assert "totalSteps was 5 and is now 4" in again(steps=4).failure
+    assert before.items() <= contents(root).items()
+    assert max(again(steps=6).losses) == Completion.read(root / "final").step == 6
 
 
 @pytest.mark.parametrize("dropout", [0.0, 0.1])

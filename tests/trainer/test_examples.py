@@ -6,9 +6,12 @@ import shutil
 import subprocess
 import sys
 
+import psutil
 import pytest
 import yaml
 
+from tests.cli.process import Command
+from tests.trainer.data import chats
 from tests.trainer.harness import CORPUS, REPOSITORY, job, train
 from tests.trainer.specimens import write_rows
 
@@ -87,6 +90,66 @@ def test_smollm2_learns_a_way_to_answer_with_lora(finetune, tmp_path):
     files = [write_rows(tmp_path / f"{n}.jsonl", map(chat, some)) for n, some in enumerate([THINGS[2:], THINGS[:2]])]
     merged, adapter = finetune("chat-lora", *files, "Where is the boat?")
     assert merged == adapter == "Ahoy! No boat."
+
+
+ASK = """
+import json, sys, transformers
+folder, tools, chats = json.loads(sys.argv[1])
+words = transformers.AutoTokenizer.from_pretrained(folder)
+model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+for messages in chats:
+    inputs = words.apply_chat_template(messages, tools=tools, add_generation_prompt=True, return_tensors="pt")
+    print(json.dumps(words.decode(model.generate(**inputs, max_new_tokens=50)[0, inputs["input_ids"].shape[1] :])))
+"""
+
+
+@pytest.mark.timeout(1800)
+def test_smollm2_is_killed_once_and_its_export_calls_a_tool_and_stops(tmp_path):
+    tools = [
+        {"type": "function", "function": {"name": "find", "parameters": {"properties": {"thing": {"type": "string"}}}}}
+    ]
+
+    def turns(thing, place):
+        call = chats.call(arguments=json.dumps({"thing": thing}), name="find")
+        result = {"role": "tool", "content": place}
+        return [chats.user(f"Where is the {thing}?"), call, result, chats.assistant(f"The {thing} is {place}.")]
+
+    rows = [
+        {"messages": turns(thing, ("north", "south", "west")[n % 3]), "tools": tools} for n, thing in enumerate(THINGS)
+    ]
+    (tmp_path / "data").mkdir()
+    write_rows(tmp_path / "data/eval.jsonl", rows[:1])
+    write_rows(tmp_path / "data/train.jsonl", rows[1:])
+    manifest = yaml.safe_load((REPOSITORY / "examples/finetune-tools.yaml").read_text())
+    manifest["spec"]["checkpoint"] |= {"everySteps": 12, "keepLast": 1}
+    manifest["spec"]["trainer"] |= {"epochs": 6, "globalBatchSize": 2, "logging": {"everySteps": 1}}
+    (tmp_path / "job.yaml").write_text(yaml.dump(manifest))
+
+    options = ("--gpus-per-node", 0, "--mount", "data=data", "--dir", "volume")
+    with Command("run", "job.yaml", *options, cwd=tmp_path) as run:
+        run.wait_until(lambda: list(tmp_path.glob("volume/step-000012-*")))
+        processes = psutil.Process(run.process.pid).children(recursive=True)
+        max(processes, key=lambda process: process.memory_info().rss).kill()
+        run.wait_for_text("from step 12 to 33")
+        run.ends_with(0)
+    assert "from 11 rows (chat)" in run.out
+
+    asked = turns(THINGS[0], "north")  # the row that was held out
+    given = json.dumps(
+        [
+            str(tmp_path / "volume/final"),
+            tools,
+            [asked[:1], [asked[0], chats.call(arguments={"thing": THINGS[0]}, name="find"), asked[2]]],
+        ]
+    )
+    said = subprocess.run(
+        [sys.executable, "-I", "-c", ASK, given], stdout=subprocess.PIPE, text=True, check=True
+    ).stdout
+    assert list(map(json.loads, said.splitlines())) == [
+        '<call>{"name": "find", "arguments": {"thing": "boat"}}</call><|im_end|>',
+        "The boat is north.<|im_end|>",
+    ]
+    shutil.rmtree(tmp_path)  # Gigabytes.
 
 
 def test_smollm2_has_the_same_losses_on_the_fast_paths_as_on_the_plain_one(tmp_path):
