@@ -4,13 +4,22 @@ import json
 import shutil
 
 import pytest
+import tokenizers
 
+from oarlock.api.trainer import Trainer
+from oarlock_trainer import tokenizer
 from oarlock_trainer.checkpoints import store
 from oarlock_trainer.checkpoints.manifest import Completion
+from oarlock_trainer.data import cache, sources
+from oarlock_trainer.data.tally import Tally
+from oarlock_trainer.identity import first_release
+from oarlock_trainer.identity.digests import Digests
+from oarlock_trainer.identity.tokens import TokenCaches
+from oarlock_trainer.models import Blueprint
 from tests.released import record
 from tests.trainer.checkpoints.builders import contents
 from tests.trainer.checkpoints.setups import reasons
-from tests.trainer.harness import stop_after
+from tests.trainer.harness import LLAMA, stop_after
 
 VOLUMES = sorted(record.FOLDER.glob("*/volumes/*.json"))
 
@@ -73,6 +82,23 @@ def test_a_run_whose_token_cache_is_gone_goes_on_only_if_its_data_reads_as_it_di
         assert "its token cache is gone, and this trainer cannot prove" in run.failure
     else:
         assert list(run.losses.values()) == pytest.approx(recorded(name)["losses"], abs=1e-5)
+
+
+def test_a_long_text_whose_cache_is_gone_is_cut_into_the_pieces_that_it_had(tmp_path):
+    """With this tokenizer each piece gets a mark. The digest is of the cache that the release made of this text."""
+    words = tokenizer.load(None)
+    words.backend_tokenizer.normalizer = tokenizers.normalizers.Prepend("^")
+    words.save_pretrained(tmp_path / "words")
+    (tmp_path / "long.txt").write_text("\n \n" + "A line.\n\n" * 9000 + "x" * 140_000 + "\nThe end.\n\n")
+    fields = {
+        "model": {"config": LLAMA, "tokenizer": str(tmp_path / "words")},
+        "data": {"train": str(tmp_path / "long.txt")},
+    }
+    spec = Trainer.model_validate(fields)
+    caches = TokenCaches(spec, Blueprint(spec, tmp_path), tmp_path, Digests(tmp_path))
+    source, _ = sources.of(spec.data, None)
+    cache.write(tmp_path / "tokens", first_release.samples_of_plain_text(source, caches), Tally())
+    assert cache.digest(tmp_path / "tokens") == "2eae3132f6ba10dc"
 
 
 def test_a_run_does_not_go_on_with_another_tokenizer(tmp_path):

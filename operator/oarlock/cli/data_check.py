@@ -82,9 +82,8 @@ def _read(spec: Trainer, scratch: Path, volume: Path | None) -> list[Report]:
         if not reports:
             steps = optimization.total_steps(spec, tally.samples)
             warnings += optimization.check_rates(spec, steps)
-            remarks.append(
-                f"{counted(steps, 'step')} go {steps * spec.global_batch_size / tally.samples:.3g} times through it"
-            )
+            epochs = steps * spec.global_batch_size / tally.samples
+            remarks.append(f"the job makes {counted(steps, 'step')}, or {epochs:.3g} passes over it")
         reports.append(Report(source.field, source.name, tally, remarks, [message for _, message in warnings]))
     return reports
 
