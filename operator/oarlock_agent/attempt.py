@@ -66,7 +66,7 @@ class Attempt:
         self._output.listeners.append(self._log.add)
         if order.progress_pattern:
             self._matcher = Matcher(order.progress_pattern, env)
-            self._output.listeners.append(self._matcher.feed)
+            self._output.parsers.append(self._matcher.feed)
         with open(self._output.open(self._folder, env), "wb") as log:
             self._launcher = subprocess.Popen(
                 warm_start.through_standby(command, env),

@@ -71,7 +71,9 @@ def _labelled(line: bytes, label: bytes) -> bytes:
 class AttemptLog:
     def __init__(self) -> None:
         self.listeners: list[Callable[[bytes], None]] = []
-        self._mixer = Mixer(lambda text: output.pass_on(redaction.of_bytes(text), 1, self.listeners))
+        self.parsers: list[Callable[[bytes], None]] = []
+        """They get the text with its secrets, since a number may happen to be one."""
+        self._mixer = Mixer(self._write)
         self._copiers: list[threading.Thread] = []
         self._inbox: socket.socket | None = None
 
@@ -107,6 +109,11 @@ class AttemptLog:
     def close(self) -> None:
         if self._inbox is not None:
             self._inbox.close()
+
+    def _write(self, text: bytes) -> None:
+        for parser in self.parsers:
+            parser(text)
+        output.pass_on(redaction.of_bytes(text), 1, self.listeners)
 
     def _copy(self, reader: int, texts: Iterable[bytes], label: bytes) -> None:
         def copy() -> None:

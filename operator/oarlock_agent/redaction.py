@@ -18,15 +18,20 @@ _SHORTEST = 6
 _LARGEST_FILE_BYTES = 4096
 # A variable that comes through envFrom, or from a shell, is known only by its name.
 _SECRET_NAME = re.compile(r"(^|_)(TOKEN|KEY|PASS|PWD|CREDENTIALS?)$|SECRET|PASSWORD|PASSWD|APIKEY")
-_PASSWORD_IN_URL = re.compile(rb"(://[^\s/:@]{0,256}:)[^\s/?#]{1,1024}@")
-_CREDENTIALS = re.compile(r"://(?:[^/:@]*:(.*)|([^/:@]*))@")
+_PASSWORD_IN_URL = re.compile(rb"""(://[^\s/:@"']{0,256}:)[^\s/?#"']{1,1024}@(?!sha256:)""")
+_SECRET_IN_QUERY = re.compile(
+    rb"""([?&;](?:[\w-]{0,20}[_-])?(?:password|pwd|token|secret|sig|signature|api_?key)=)[^\s&;"']+""", re.IGNORECASE
+)
+_CREDENTIALS = re.compile(r"://(?:[^/:@]*:(.*)|([^/:@]*))@(?!sha256:)")
+_LONG_WORD = re.compile(r"[\w+-]{16,}")
+_LABELLED = re.compile(r"""(?:password|passwd|token|secret|key|sig)["']?[ \t:=]+["']?([^\s"'&,]+)""", re.IGNORECASE)
 
 
 def of_bytes(text: bytes) -> bytes:
-    text = _PASSWORD_IN_URL.sub(rb"\1" + MASK + b"@", text) if b"@" in text else text
     for secret in _secrets():
         text = text.replace(secret, MASK)
-    return text
+    text = _PASSWORD_IN_URL.sub(rb"\1" + MASK + b"@", text) if b"@" in text else text
+    return _SECRET_IN_QUERY.sub(rb"\1" + MASK, text) if b"://" in text else text
 
 
 def of_text(text: str) -> str:
@@ -60,10 +65,15 @@ def _escaped(value: str) -> str:
 def _values() -> Iterator[str]:
     from_secrets = os.environ.get("OARLOCK_SECRET_VARIABLES", "").split(",")
     for name, value in os.environ.items():
-        if found := _CREDENTIALS.search(value):  # The rest of such a URL says which host failed.
+        is_secret = name in from_secrets or (
+            _is_named_like_a_secret(name) and not (value[:1] == "/" or value.isdecimal())
+        )
+        if found := _CREDENTIALS.search(value):  # Its host stays, which says what failed.
             yield found[1] or found[2] or ""
-        elif name in from_secrets or (_is_named_like_a_secret(name) and not (value[:1] == "/" or value.isdecimal())):
+            yield from _LONG_WORD.findall(value[found.end() :].partition("/")[2]) if is_secret else ()
+        elif is_secret:
             yield value
+        yield from _LABELLED.findall(value) if is_secret else ()
     for mount in map(Path, filter(None, os.environ.get("OARLOCK_SECRET_PATHS", "").split(":"))):
         for path in [mount, *mount.glob("[!.]*")]:
             with contextlib.suppress(OSError, ValueError):
@@ -76,5 +86,6 @@ def _is_named_like_a_secret(name: str) -> bool:
 
 
 def _values_in(content: str) -> list[str]:
-    """A file of one line is a token. In a longer one, such as a credentials file, they are the long words."""
-    return [content] if len(content.strip().splitlines()) == 1 else re.findall(r"[\w+/=-]{20,}", content)
+    """A file of one line is a token. In a longer one, such as a credentials file, they are long or labelled words."""
+    words = [content] if len(content.strip().splitlines()) == 1 else _LONG_WORD.findall(content)
+    return [*words, *_LABELLED.findall(content)]

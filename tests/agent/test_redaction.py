@@ -40,6 +40,19 @@ def test_a_failure_shows_everything_but_the_secrets(launcher, start, tmp_path):
             "Invalid URL http://me:pass/w#ord@host",
             "Invalid URL http://me:***@host",
         ),
+        ({}, '{"url":"http://host:80","to":"a@b"} docker://image:1.2@sha256:ab', None),
+        (
+            {"OARLOCK_SECRET_VARIABLES": "A", "A": "https://me@host/x?token=hush-hush"},
+            "host/x?token=hush-hush",
+            "host/x?token=***",
+        ),
+        ({"OARLOCK_SECRET_VARIABLES": "A", "A": "machine host login me password hush-hush"}, "me:hush-hush", "me:***"),
+        (
+            {},
+            "jdbc:pg://host/db?user=me&password=pw&X-Amz-Signature=ab",
+            "jdbc:pg://host/db?user=me&password=***&X-Amz-Signature=***",
+        ),
+        ({"DB": "pg://me:pass@w#ord@host"}, "pg://me:pass@w#ord@host", "pg://me:***@host"),
         ({"REMOTE": "https://ghp_abcdef@host"}, "https://ghp_abcdef@host", "https://***@host"),
         ({"AWS_SECRET_ACCESS_KEY": 'ab/c+d"e'}, 'ab%2Fc%2Bd%22e ab/c+d\\"e', "*** ***"),
         (

@@ -101,6 +101,28 @@ def test_a_long_text_whose_cache_is_gone_is_cut_into_the_pieces_that_it_had(tmp_
     assert cache.digest(tmp_path / "tokens") == "2eae3132f6ba10dc"
 
 
+def test_a_run_keeps_its_tokens_when_a_large_file_has_only_a_new_time(tmp_path):
+    """A copy gives every file one, and with it the run's caches other names."""
+
+    def as_if_large_and_copied():
+        from oarlock_trainer.identity import first_release
+
+        first_release.goes_by_file_times = lambda _: True
+        first_release.cache_folder = lambda _, caches: caches.folder / "tokens-of-another-time"
+
+    run = resume(FIRST / "volumes/chat.json", tmp_path, setup=[as_if_large_and_copied])
+    assert list(run.losses.values()) == pytest.approx(recorded("chat")["losses"], abs=1e-5)
+    assert "DataUnproven" in reasons(run)
+
+
+def test_the_best_evaluation_before_the_upgrade_still_counts(tmp_path):
+    root = shutil.copytree(FIRST / "volumes/chat", tmp_path / "volume")
+    first, *others = (root / "metrics.jsonl").read_text().splitlines()
+    (root / "metrics.jsonl").write_text("\n".join([json.dumps(json.loads(first) | {"eval_loss": 0.5}), *others, ""]))
+    run = record.train(recorded("chat")["job"], root, FIRST, attempt=2)
+    assert (store.history(root)[0].manifest.lowest.step, run.told("checkpoint")[0]["bestStep"]) == (1, None)
+
+
 def test_a_run_does_not_go_on_with_another_tokenizer(tmp_path):
     release = shutil.copytree(FIRST, tmp_path / "release")
     path = release / "model/tokenizer.json"
@@ -122,6 +144,8 @@ def test_a_finished_run_is_the_result_of_its_own_settings_only(tmp_path):
 
     before = contents(root)
     assert again().exit_codes == [0, 0]
+    bare = shutil.copytree(root, tmp_path / "bare", ignore=shutil.ignore_patterns("step-*"))
+    assert record.train(job, bare, FIRST).exit_codes == [0, 0]
     assert "learning rate at step 5 was 0.01 and is now 0.02" in again(optimizer={"learningRate": 0.02}).failure
     assert "totalSteps was 5 and is now 4" in again(steps=4).failure
     assert before.items() <= contents(root).items()

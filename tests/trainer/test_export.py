@@ -122,9 +122,23 @@ def gemma3():
     return transformers.Gemma3ForConditionalGeneration(config)
 
 
+def llama4():
+    text = TEXT | {"intermediate_size_mlp": 32, "num_local_experts": 2}
+    eye = {
+        "hidden_size": 16,
+        "intermediate_size": 64,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "image_size": 28,
+    }
+    eye |= {"vision_output_dim": 16, "projector_input_dim": 16, "projector_output_dim": 16}
+    return transformers.Llama4ForConditionalGeneration(transformers.Llama4Config(text_config=text, vision_config=eye))
+
+
 @pytest.mark.parametrize(
     ("model", "fields"),
     [
+        (llama4, {}),
         (qwen3_5, {}),
         (gemma3, {"precision": "bf16"}),
         pytest.param(qwen3_5, {"lora": {"rank": 2}, "zero": {"stage": 3}, "ranks": 2}, marks=pytest.mark.slow),
@@ -141,6 +155,25 @@ def test_a_model_that_also_sees_keeps_its_architecture_and_its_vision_tower(mode
     assert not any(after[name].float().allclose(before[name], atol=5e-4) for name in before if "down_proj" in name)
     _, report = architecture.from_pretrained(run.root / "final", output_loading_info=True)
     assert not any(report.values())
+
+
+def test_an_output_layer_stays_tied_to_a_decoder_with_an_embedding_of_its_own(source, tune):
+    side = TEXT | {"pad_token_id": 257}
+    config = transformers.T5GemmaConfig(encoder=side, decoder=side, vocab_size=264)
+    source(lambda: transformers.T5GemmaForConditionalGeneration(config))
+    final = tune(task="Seq2Seq").root / "final"
+    model, report = transformers.AutoModelForSeq2SeqLM.from_pretrained(final, output_loading_info=True)
+    assert not any(report.values()) and model.lm_head.out_proj.weight is model.model.decoder.embed_tokens.weight
+
+
+def test_an_export_that_would_lose_a_tensor_is_refused_before_the_first_step(source, tune):
+    def lose_the_decoder():
+        from oarlock_trainer import export_weights
+
+        export_weights._language_parts = lambda _: (".", "lm_head.")
+
+    source(qwen3_5)
+    assert "has no place in a Qwen3_5ForConditionalGeneration" in tune(check=False, setup=lose_the_decoder).failure
 
 
 @pytest.mark.parametrize("kind", ["mixtral", "qwen3_moe"])

@@ -164,6 +164,7 @@ def test_a_restart_reads_no_data_and_the_same_rows_in_another_file_are_the_same_
     project.train([trust_new_files, stop_after(1)])
     project.train([forbid_reading_data, stop_after(2)])
     moved = write_rows(project.folder / "moved.json", [{"conversations": chat["messages"]} for chat in CHATS])
+    project.model = project.model.rename(project.folder / "moved")
     run = project.train(data={"train": moved})
     assert run.losses == project.train(root=project.folder / "unbroken").losses
     shutil.rmtree(project.root / "cache")
@@ -204,6 +205,29 @@ def test_a_finished_job_is_evaluated_on_a_new_set_and_its_model_is_left_alone(pr
     ) == before
 
 
+def test_a_former_evaluation_file_does_not_join_the_training_set(project):
+    held_out, both = write_rows(project.folder / "eval.jsonl", CHATS[:3]), str(project.folder / "*.jsonl")
+    project.train(stop_after(2), data={"train": both, "eval": held_out})
+    project.train(data={"train": both})
+    assert (project.provenance.train.rows, project.provenance.train.left_out) == (len(CHATS), [held_out])
+
+
+def test_a_later_checkpoint_is_not_exported_as_the_finished_model(project):
+    project.train()
+    project.train(stop_after(6), steps=8)
+    (project.root / "final/generation_config.json").unlink()
+    assert "its newest checkpoint is another one, of step 6" in project.refusal()
+
+
+def test_a_change_to_the_template_for_tools_is_another_run(project):
+    (named := project.model / "additional_chat_templates/tool_use.jinja").parent.mkdir()
+    named.write_text(TEMPLATE)
+    write_rows(project.data, [chat | {"tools": [chats.TOOL]} for chat in CHATS])
+    project.train(stop_after(2))
+    named.write_text(f"!{TEMPLATE}")
+    assert "the chat template has changed" in project.refusal()
+
+
 def test_edits_in_final_are_never_replaced(project):
     project.train()
     (project.root / "final/generation_config.json").write_text('{"temperature": 0.5}')
@@ -241,6 +265,7 @@ def test_an_adapter_is_forked_only_onto_its_own_base_and_alpha(project):
     project.train(lora={"rank": 2})
     other = shutil.copytree(project.model, project.folder / "other")
     assert reasons(fork("copy", lora={"rank": 2}, model={"nameOrPath": str(other)})) == ["StartedFrom"]
+    assert "StartedFromOtherConfig" in reasons(fork("rope", lora={"rank": 2}, model={"config": {"rope_theta": 7}}))
     assert "lora.alpha was 32 and is now 8" in fork("alpha", lora={"rank": 2, "alpha": 8}).failure
     weights = {name: tensor.clone() for name, tensor in load_file(other / "model.safetensors").items()}
     save_file(weights | {"model.norm.weight": weights["model.norm.weight"] + 1}, other / "model.safetensors")

@@ -4,8 +4,10 @@ import pytest
 import torch
 import transformers
 
+from oarlock.api.trainer import Trainer
 from oarlock_trainer import layer_drop, model_config
 from oarlock_trainer.errors import InvalidConfig
+from oarlock_trainer.models import Blueprint
 from tests.trainer.data import chats
 from tests.trainer.harness import LLAMA, job, stop_after, train
 from tests.trainer.specimens import write_rows
@@ -41,9 +43,44 @@ def test_a_stored_scaling_stays_under_a_new_theta_and_goes_with_null():
     assert model_config.changed(stored, {"rope_scaling": None}).rope_parameters == THETA
 
 
+def test_yarn_extends_from_the_length_that_the_model_had():
+    changes = {"rope_scaling": {"type": "yarn", "factor": 4}, "max_position_embeddings": 64}
+    config = model_config.changed(LLAMA | {"max_position_embeddings": 16}, changes)
+    assert (config.rope_parameters["original_max_position_embeddings"], config.max_position_embeddings) == (16, 64)
+
+
+@pytest.mark.parametrize(
+    ("name", "config", "lora", "said"),
+    [
+        ("llama", {"tie_word_embeddings": True}, None, "tie_word_embeddings would be ignored"),
+        ("tied-llama", {"tie_word_embeddings": False}, None, "a random output layer"),
+        ("llama", {"vocab_size": 300}, None, "resize_token_embeddings"),
+        ("llama", {"num_hidden_layers": 3}, {}, "would stay random and frozen"),
+    ],
+)
+def test_a_setting_that_the_pretrained_weights_cannot_follow_is_refused(name, config, lora, said, specimens, tmp_path):
+    spec = specimens.job(name, lora=lora)
+    spec["trainer"]["model"]["config"] = config
+    assert said in train(spec, tmp_path, check=False).failure
+
+
 def test_a_theta_is_that_of_the_layers_with_full_attention():
     rope = model_config.changed({"model_type": "gemma3_text"}, {"rope_theta": 7}).rope_parameters
     assert (rope["full_attention"]["rope_theta"], rope["sliding_attention"]["rope_theta"]) == (7, 10_000)
+
+
+def test_stored_layer_types_follow_the_settings_that_they_came_from():
+    stored = transformers.Qwen3Config(num_hidden_layers=3).to_dict()
+    sliding = {"use_sliding_window": True, "sliding_window": 16, "max_window_layers": 1, "num_hidden_layers": 2}
+    assert model_config.changed(stored, sliding).layer_types == ["full_attention", "sliding_attention"]
+    stored["layer_types"] = ["sliding_attention", "full_attention", "full_attention"]
+    assert model_config.changed(stored, {"rms_norm_eps": 0.1}).layer_types == stored["layer_types"]
+
+
+def test_a_config_that_holds_an_infinite_value_opens(tmp_path):
+    transformers.Mamba2Config().save_pretrained(tmp_path)
+    spec = Trainer.model_validate({"model": {"nameOrPath": str(tmp_path)}, "data": {"train": "x"}})
+    assert Blueprint(spec, tmp_path).config.time_step_limit[1] == float("inf")
 
 
 def test_a_part_of_a_config_keeps_its_other_values():
@@ -65,6 +102,7 @@ def test_a_float_may_come_without_its_point(kind, key):
         ("gpt2", {"rope_theta": 7}, "a gpt2 model has no setting rope_theta"),
         ("gpt2", {"rope_scaling": {}}, "a gpt2 model has no setting rope_scaling"),
         ("llama", {"rope_scaling": {"factor": 4}}, "rope_scaling.factor would be ignored without a rope_type"),
+        ("llama", {"rope_scaling": {"rope_type": "yarn", "factor": 4, "beta_fst": 1}}, "has no setting beta_fst"),
         ("qwen2", {"sliding_window": 8}, "sliding_window would be ignored"),
         ("mixtral", {"output_router_logits": True}, "the trainer adds no router loss"),
         ("llama", {"torch_dtype": "float16"}, "set trainer.precision"),

@@ -188,6 +188,12 @@ def test_a_loss_that_ends_far_above_guessing_exports_no_model(tmp_path):
     assert [event["reason"] for event in run.events] == ["LossExploded"]
 
 
+def test_an_exploded_checkpoint_is_not_exported_by_ending_the_job_there(tmp_path):
+    optimizer = {"name": "SGD", "learningRate": 100}
+    train(job(optimizer=optimizer), tmp_path, setup=stop_after(3))
+    assert "far worse than guessing" in train(job(optimizer=optimizer, steps=3), tmp_path, check=False).failure
+
+
 def test_a_last_evaluation_that_is_not_finite_exports_no_model_until_it_is_given_up(tmp_path):
     for _ in range(2):
         run = train(job(steps=1, **EVALUATED), tmp_path, check=False, setup=eval_losses(math.nan))

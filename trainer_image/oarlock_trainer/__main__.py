@@ -38,6 +38,7 @@ def _read_job() -> TrainerInput:
 
 
 def _log_to_stdout() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # The log quotes the data.
     log = logging.getLogger("oarlock_trainer")
     log.handlers, log.propagate = [logging.StreamHandler(sys.stdout)], False
     log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING)

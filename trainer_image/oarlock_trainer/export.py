@@ -40,7 +40,7 @@ def write(
     if state is not None:
         model.load_state_dict(state, assign=True)
     _untie_adapted_layers(base)
-    if not _are_one(base.get_output_embeddings().weight, base.get_input_embeddings().weight):
+    if _uses(base)[_storage(base.get_output_embeddings().weight)] == 1:
         base.config.tie_word_embeddings = False
     if spec.lora:
         adapter = model.peft_config["default"]
@@ -146,7 +146,7 @@ def _generation_config(model: Any, spec: Trainer, blueprint: Blueprint, stop_tok
 
 def _untie_adapted_layers(model: torch.nn.Module) -> None:
     """An adapter acts on one use of a tied weight, and merging it in place would change them all."""
-    uses = collections.Counter(_storage(weight) for _, weight in model.named_parameters(remove_duplicate=False))
+    uses = _uses(model)
     for name, layer in model.named_modules():
         weight = dict(layer.named_parameters(recurse=False)).get("weight")  # Experts are adapted as parameters.
         if name.endswith(".base_layer") and weight is not None and uses[_storage(weight)] > 1:
@@ -157,5 +157,5 @@ def _storage(tensor: torch.Tensor) -> int:
     return id(tensor) if tensor.is_meta else tensor.data_ptr()
 
 
-def _are_one(first: torch.Tensor, second: torch.Tensor) -> bool:
-    return _storage(first) == _storage(second)
+def _uses(model: torch.nn.Module) -> collections.Counter[int]:
+    return collections.Counter(_storage(weight) for _, weight in model.named_parameters(remove_duplicate=False))

@@ -12,6 +12,7 @@ from transformers.initialization import no_init_weights
 from transformers.modeling_utils import remove_tied_weights_from_state_dict
 
 from oarlock_trainer import model_config, weights
+from oarlock_trainer.errors import InvalidConfig
 from oarlock_trainer.models import Blueprint
 
 Tensors = dict[str, torch.Tensor]
@@ -33,13 +34,16 @@ def as_stored(model: Any, blueprint: Blueprint, dtype: torch.dtype, with_values:
             for name, tensor in state.items()
             if name.startswith(ours)
         }
-    tensors = revert_weight_conversion(whole, remove_tied_weights_from_state_dict(state, whole))
+        if type(whole) is not type(model) and len(state) < len(model.state_dict()):
+            raise InvalidConfig(f"trainer.model: what is trained has no place in a {type(whole).__name__}")
+    parts = _language_parts(whole) if architecture else ("",)
+    tensors = revert_weight_conversion(whole, _each_once(whole, state, parts))
+    whole._keys_to_ignore_on_save = None  # Such as Marian's positions, which weight decay has changed like any other.
     if blueprint.folder is None:
         return whole, tensors
     # By the source's own config: layers that `model.config` has removed are not to come back.
     source = _skeleton(type(whole), _source_config(whole, blueprint), dtype)
     known, name_in_model = source.state_dict(), _renaming(source)
-    parts = _language_parts(source) if architecture else ("",)
     others = [
         name
         for name in weights.shapes(blueprint.folder)
@@ -84,11 +88,23 @@ def _skeleton(architecture: Any, config: Any, dtype: torch.dtype) -> Any:
 
 def _language_parts(model: Any) -> tuple[str, ...]:
     """What the names of the decoder's and the output layer's tensors start with."""
-    decoder = model.get_decoder()
-    while (inner := decoder.get_decoder()) is not decoder:
-        decoder = inner
-    names = {module: f"{name}." for name, module in model.named_modules()}
-    return names[decoder], names[model.get_output_embeddings()]
+    embedding, names = model.get_input_embeddings(), {module: f"{name}." for name, module in model.named_modules()}
+    owners = [one for one in names if isinstance(one, transformers.PreTrainedModel) and embedding in one.modules()]
+    return names[owners[-1]], names[model.get_output_embeddings()]
+
+
+def _each_once(whole: Any, state: Tensors, parts: tuple[str, ...]) -> Tensors:
+    """Without those that loading will tie to another. Any other that is missing would load as a random one."""
+    wanted = [name for name in whole.state_dict() if name.startswith(parts)]
+    if not wanted or state.keys() != set(wanted):
+        lack = min(set(wanted) - state.keys(), default="its language model")
+        raise InvalidConfig(f"trainer.model: the export of a {type(whole).__name__} would lack {lack}")
+    kept = dict(remove_tied_weights_from_state_dict(dict(state), whole))
+    ties = whole.get_expanded_tied_weights_keys(all_submodels=True)
+    reached = {ties.get(name, name) for name in kept}
+    return kept | {
+        name: state[name].clone() for name in wanted if name not in kept and ties.get(name, name) not in reached
+    }
 
 
 def _renaming(model: Any) -> Callable[[str], str]:

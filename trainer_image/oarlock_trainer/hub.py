@@ -68,6 +68,10 @@ def newer_commit(field: str, name: str, revision: str, pinned: str, weights: boo
         return commit if commit != pinned and contents(commit) != contents(pinned) else None
 
 
+def is_offline() -> bool:
+    return bool(huggingface_hub.is_offline_mode())
+
+
 def _wanted(names: list[str], weights: bool) -> list[str]:
     top = [name for name in names if "/" not in name]
     wanted = [name for pattern in _SMALL_FILES for name in fnmatch.filter(top, pattern)]
@@ -99,3 +103,6 @@ def explained(field: str, name: str) -> Iterator[None]:
             f"{field}: {name} was not found on the hub (HTTP {error.response.status_code}). "
             "Check the name. A private one needs HF_TOKEN in spec.env."
         ) from None
+    except Exception as error:
+        error.add_note(f"{field}: this was while asking the hub at {huggingface_hub.constants.ENDPOINT} for {name}")
+        raise

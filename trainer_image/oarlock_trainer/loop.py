@@ -46,7 +46,9 @@ class Loop:
         spec = self.settings.spec
         self._scaling = spec.loss_scale if spec.precision == "fp16" else None
         self._stability = Stability(**self.start.state.get("stability", {}))
-        self._outcome = Outcome(self.vocabulary_size, self.start.state.get("firstLoss"))
+        self._outcome = Outcome(
+            self.vocabulary_size, self.start.state.get("firstLoss"), self.start.state.get("lastLoss")
+        )
         if self._scaling is None or self.start.state.get("precision") != "fp16":
             self._stability.loss_scale = self._scaling.initial if self._scaling else 1.0
         else:
@@ -95,9 +97,10 @@ class Loop:
                 return False
         return True
 
-    def evaluate_only(self) -> None:
-        """For a run that has no step left."""
-        if self.evaluator:
+    def end_without_steps(self, evaluates: bool) -> None:
+        """A run that has no step left is judged as if its checkpoint's step had been the last."""
+        self._warn(self._outcome.conclude(self.start.step, self._stability, scales_loss=self._scaling is not None))
+        if self.evaluator and evaluates:
             metrics = self._evaluate(self.start.step)
             self.progress.record(self.start.step, metrics)
             check_evaluation(self.start.step, metrics["eval_loss"])
@@ -157,6 +160,10 @@ class Loop:
         if not math.isfinite(self.group.sum([self.engine.squared_weight_norm()])[0]):
             raise Diverged(f"The weights overflowed by step {step}, and were not saved. Lower optimizer.learningRate.")
         state: Json = {"stability": dataclasses.asdict(self._stability), "precision": self.settings.spec.precision}
-        state |= {"paths": self.step.as_json(), "firstLoss": self._outcome.first_loss}
+        state |= {
+            "paths": self.step.as_json(),
+            "firstLoss": self._outcome.first_loss,
+            "lastLoss": self._outcome.last_loss,
+        }
         self.checkpoints.save(Position(step, self._samples_after(step), state), eval_loss, wait)
         self.progress.saved(step, self.checkpoints.stall_seconds)

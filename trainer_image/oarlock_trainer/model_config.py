@@ -1,11 +1,13 @@
 """A model's config with `model.config` applied, so that each setting takes effect and changes nothing else."""
 
+import contextlib
 import copy
 import dataclasses
 import json
 from typing import Any
 
 import transformers
+from transformers.modeling_rope_utils import RopeParameters
 
 from oarlock.api.base import Json
 from oarlock_trainer.errors import InvalidConfig
@@ -15,6 +17,8 @@ _EXTRA_KEYS = {"attn_implementation", "decoder_start_token_id", "tie_word_embedd
 # transformers keeps all of these in rope_parameters, and ignores the others once that is there.
 _ROPE_KEYS = ("rope_parameters", "rope_scaling", "rope_theta", "partial_rotary_factor")
 _OF_ANY_ROPE = ("rope_type", "rope_theta", "partial_rotary_factor", "mrope_section", "mrope_interleaved")
+_EXTENDING = ("yarn", "longrope", "llama3")
+_OF_YARN = ("mscale", "mscale_all_dim", "truncate")
 _DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 
 
@@ -25,7 +29,7 @@ def changed(stored: Json, changes: Json) -> Any:
     def applied(some: Json) -> Any:
         return config_class.from_dict(_merged(original, stored, some))
 
-    config = applied(changes)
+    config = applied(changes) if changes else original
     for key, value in changes.items():
         # A config may rightly rework a value. It has ignored one if it is the same without it.
         is_as_given = any(_same(getattr(part, key, value), value) for part in (config.get_text_config(), config))
@@ -79,7 +83,7 @@ def _config_class(stored: Json, changes: Json) -> Any:
 
 def _merged(original: Any, stored: Json, changes: Json) -> Json:
     """`original` is what `stored` makes. Values that are derived from a changed one, such as a head's size, follow."""
-    merged, text = copy.deepcopy(stored), original.get_text_config()
+    merged, text = _without_derived_layer_types(original, stored), original.get_text_config()
     text_key = next((key for key in original.sub_configs if getattr(original, key, None) is text), None)
     has_rope = isinstance(getattr(original, "rope_parameters", None), dict)
     for given, value in changes.items():
@@ -93,12 +97,25 @@ def _merged(original: Any, stored: Json, changes: Json) -> Json:
         elif key in _ROPE_KEYS and has_rope:
             rope = merged["rope_parameters"] if merged.get("rope_parameters") else original.rope_parameters
             merged = {name: item for name, item in merged.items() if name != key and name not in _ROPE_KEYS[:3]}
-            merged["rope_parameters"] = _rope(_whole_rope(original, rope), key, value)
+            merged["rope_parameters"] = rope = _rope(_whole_rope(original, rope), key, value)
+            if rope.get("rope_type") in _EXTENDING and "max_position_embeddings" in stored:
+                # Or it would follow a raised max_position_embeddings, and be no length that the model has seen.
+                rope.setdefault("original_max_position_embeddings", stored["max_position_embeddings"])
         elif (hasattr(type(original), key) and key != "rope_scaling") or key in vars(original) or key in _EXTRA_KEYS:
             merged[key] = _typed(original, key, value)
         elif not is_for_text:
             raise InvalidConfig(f"trainer.model.config: a {original.model_type} model has no setting {given}")
     return merged
+
+
+def _without_derived_layer_types(original: Any, stored: Json) -> Json:
+    """Once stored, they no longer follow the number of layers or the sliding window that they came from."""
+    rest = copy.deepcopy({key: value for key, value in stored.items() if key != "layer_types"})
+    if "layer_types" in stored:
+        with contextlib.suppress(Exception):  # Some configs cannot do without them.
+            if type(original).from_dict(copy.deepcopy(rest)).layer_types == original.layer_types:
+                return rest
+    return copy.deepcopy(stored)
 
 
 def _whole_rope(original: Any, rope: Json) -> Json:
@@ -122,6 +139,8 @@ def _rope(rope: Json, key: str, value: Any) -> Json:
     kind = given.get("rope_type", rope.get("rope_type", "default"))
     if kind == "default" and (ignored := given.keys() - _OF_ANY_ROPE):
         raise InvalidConfig(f"trainer.model.config: {key}.{min(ignored)} would be ignored without a rope_type")
+    if unknown := given.keys() - {*RopeParameters.__annotations__, *_OF_ANY_ROPE, *_OF_YARN, *rope}:
+        raise InvalidConfig(f"trainer.model.config: {key} has no setting {min(unknown)}")
     kept = rope if kind == rope.get("rope_type") else {name: rope[name] for name in _OF_ANY_ROPE if name in rope}
     return kept | given
 

@@ -27,6 +27,7 @@ class Blueprint:
     def __init__(self, spec: Trainer, caches: Path, earlier: ModelRecord | None = None, weights: bool = True) -> None:
         """`earlier` is what the run began with. Without `weights`, none are downloaded."""
         self._spec, model, pins = spec, spec.model, earlier or ModelRecord()
+        self._is_new_run = pins.tokenizer is None and not pins.overlaid_config
         self.folder = self.tokenizer_folder = self.commit = self.tokenizer_commit = None
         if model.name_or_path:
             field = "trainer.model.nameOrPath"
@@ -85,8 +86,14 @@ class Blueprint:
 
     def _stored_config(self, folder: Path) -> dict[str, Any]:
         if not (folder / "config.json").is_file():
-            raise InvalidConfig(f"trainer.model.nameOrPath: {folder} has no config.json, so it is not a model's folder")
-        return dict(json.loads((folder / "config.json").read_text(encoding="utf-8-sig")))
+            hint = (
+                ". For an adapter, name the merged model above it" if (folder / "adapter_config.json").exists() else ""
+            )
+            raise InvalidConfig(
+                f"trainer.model.nameOrPath: {folder} has no config.json, so it is not a model's folder{hint}"
+            )
+        stored = json.loads((folder / "config.json").read_text(encoding="utf-8-sig"))
+        return dict(transformers.PreTrainedConfig._decode_special_floats(stored))  # as it writes an infinite one
 
     def _config_of_tokenizer(self) -> dict[str, Any]:
         if "model_type" not in self._spec.model.config:
@@ -103,6 +110,18 @@ class Blueprint:
         if self.folder and self.tokenizer_folder != self.folder:
             tokenizer.check_fit(self.tokenizer, self.folder, self.vocabulary_size)
         model_config.check_supported(self._spec.model.config, self._spec.precision)
+        if self.folder is None or not self._spec.model.config:
+            return
+        was, now = model_config.changed(self.stored_config, {}).get_text_config(), self.config.get_text_config()
+        if was.vocab_size != now.vocab_size:
+            raise InvalidConfig(
+                f"trainer.model.config: the pretrained weights have {was.vocab_size} tokens. To add some, call the "
+                "model's resize_token_embeddings, and save it with its tokenizer."
+            )
+        ties, tied = getattr(now, "tie_word_embeddings", False), getattr(was, "tie_word_embeddings", False)
+        if ties != tied and (ties or not self._stores_output_layer(self.folder)):
+            harm = "ignored, as the pretrained output layer differs" if ties else "met with a random output layer"
+            raise InvalidConfig(f"trainer.model.config: tie_word_embeddings would be {harm}. Remove it.")
 
     def check_target_length(self, longest: int) -> None:
         names = ("max_decoder_position_embeddings", "max_target_positions", "max_position_embeddings")
@@ -216,13 +235,19 @@ class Blueprint:
                     f"trainer.model: the pretrained weights lack {len(missing)} of the model's "
                     f"{len(model.state_dict())} tensors, such as {missing[0]}, so it would start at random"
                 )
+            if self._spec.lora and self._is_new_run:
+                raise InvalidConfig(
+                    f"trainer.lora: {len(missing)} weights would stay random and frozen, such as {missing[0]}"
+                )
             client.event("WeightsMissing", f"{len(missing)} weights start at random, such as {missing[0]}")
         return model
 
     def _ties_are_in_doubt(self, folder: Path) -> bool:
         """transformers unties an output layer whose stored weights differ, and only loading them tells."""
-        if not getattr(self.config, "tie_word_embeddings", False):
-            return False
+        return bool(getattr(self.config, "tie_word_embeddings", False)) and self._stores_output_layer(folder)
+
+    def _stores_output_layer(self, folder: Path) -> bool:
+        """True also where that cannot be told."""
         files = list(folder.glob("*.safetensors"))
         for path in files:
             with safetensors.safe_open(path, "pt") as file:

@@ -16,13 +16,13 @@ _SKIPPED_SHARE_TO_TELL = 0.1
 class Outcome:
     vocabulary_size: int
     first_loss: float | None
-    """Of the run's first step. Saved with each checkpoint."""
-    _last_loss: float | None = None
+    last_loss: float | None = None
+    """Those of the run's first step and of its last logged ones, which are saved with each checkpoint."""
     _told: set[str] = field(default_factory=set)
 
     def observe(self, step: int, metrics: dict[str, float]) -> Warnings:
         """Each is told once, while the job can still be stopped."""
-        self._last_loss, found = metrics.get("loss", self._last_loss), {}
+        self.last_loss, found = metrics.get("loss", self.last_loss), {}
         if self._has_exploded():
             found["LossExploded"] = f"{self._course(step)}. If it does not recover, the job fails. {_ADVICE}"
         if not math.isfinite(metrics.get("eval_loss", 0)):
@@ -45,17 +45,17 @@ class Outcome:
             found.append(("EndedOnSkippedSteps", f"{message} Check it before you use it."))
         elif stability.skipped_steps >= max(2, _SKIPPED_SHARE_TO_TELL * step):
             found.append(("StepsSkipped", f"{skipped}, so the model has learned less than was asked"))
-        if self.first_loss is not None and (self._last_loss or 0) > max(2 * self.first_loss, self.first_loss + 1):
+        if self.first_loss is not None and (self.last_loss or 0) > max(2 * self.first_loss, self.first_loss + 1):
             found.append(("LossRose", f"{self._course(step)}. Check the model before you use it."))
         return found
 
     def _has_exploded(self) -> bool:
-        if self.first_loss is None or self._last_loss is None:
+        if self.first_loss is None or self.last_loss is None:
             return False
-        return not self._last_loss <= 2 * max(self.first_loss, math.log(self.vocabulary_size))
+        return not self.last_loss <= 2 * max(self.first_loss, math.log(self.vocabulary_size))
 
     def _course(self, step: int) -> str:
-        return f"The loss has gone from {self.first_loss:.4g} at the start to {self._last_loss:.4g} at step {step}"
+        return f"The loss has gone from {self.first_loss:.4g} at the start to {self.last_loss:.4g} at step {step}"
 
 
 def check_evaluation(step: int, eval_loss: float | None) -> None:

@@ -110,10 +110,7 @@ def _train(
     eval_set = f"{evaluator.count} samples of {held_out.label}" if evaluator and held_out else None
     start = checkpoints.restore(engine.deepspeed, eval_set)
     if found.work is Work.EVALUATE and start.step != total_steps:
-        raise CheckpointUnusable(
-            f"{root} holds the finished model, but no checkpoint of step {total_steps} to evaluate. Name its final/ in "
-            "another job's trainer.model.nameOrPath."
-        )
+        raise CheckpointUnusable(f"{root} holds the finished model, but no whole checkpoint of it to evaluate")
     if group.leads and (changes := lineage.beside_the_layout(found.changes)):
         message = f"After step {start.step}, {lineage.described(changes)}"
         client.event("SettingsChanged", message, warning=bool(lineage.shaping(changes)))
@@ -155,8 +152,8 @@ def _train(
         ) as after_step:
             finished = loop.run(after_step)
         if finished:
-            if start.step == total_steps and (found.work is Work.EVALUATE or not checkpoints.is_evaluated):
-                loop.evaluate_only()
+            if start.step == total_steps:
+                loop.end_without_steps(evaluates=found.work is Work.EVALUATE or not checkpoints.is_evaluated)
             client.report(total_steps, total_steps=total_steps)
         if finished and found.work is Work.TRAIN:
             checkpoints.publish_final(total_steps, write_final)

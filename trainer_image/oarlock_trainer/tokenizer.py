@@ -32,10 +32,11 @@ def _pretrained(folder: Path) -> Any:
     return tokenizer
 
 
-def identity(folder: Path | None) -> str:
+def identity(folder: Path | None, named_templates: bool = True) -> str:
     if folder is None:
         return "bytes"
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files(folder))).hexdigest()[:16]
+    paths = [*files(folder), *(sorted(folder.glob("additional_chat_templates/*.jinja")) if named_templates else ())]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:16]
 
 
 def vocabulary_identity(tokenizer: Any) -> str:

@@ -131,6 +131,11 @@ def test_cells_stay_as_they_were_typed(tmp_path):
     assert [row[0] for row in read(tmp_path, "a.csv", 'text\nYes, no; maybe\n"a, b"\n')] == ["Yes, no; maybe", "a, b"]
 
 
+def test_a_pointer_to_a_large_file_is_no_text(tmp_path):
+    with pytest.raises(InvalidData, match="Run git lfs pull"):
+        read(tmp_path, "a.txt", "version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 9\n")
+
+
 def test_a_text_field_of_ones_own_leads(tmp_path):
     assert read(tmp_path, "a.jsonl", as_lines([{"Body": "mine", "text": "no", **ROWS[0]}]), "body")[0][0] == "mine"
 
@@ -158,7 +163,7 @@ BROKEN = {
     "quote.csv": (TABLE + '"a,b\nc,d\n', "line 6: .* stray or missing quote"),
     "empty-answer.csv": (TABLE + "a, \n", "line 6: the completion is empty"),
     "unknown.csv": ("question;answer\na;b\n", "line 1: a row needs .* but has 'question', 'answer'"),
-    "unknown.jsonl": ('{"body": "a"}', "line 1: a row needs .* but has 'body'. data.textField"),
+    "unknown.jsonl": ('{"body": "a"}', "line 1: a row needs .* but has 'body'. Rename .* data.textField"),
     "scalar.json": ('["a"]', "line 1: a row must be an object"),
     "list.jsonl": ('{"text": ["a"]}', "line 1: text must be a string"),
     "surrogate.jsonl": ('{"text": "\\ud83d"}', "line 1: text holds half of a surrogate pair"),

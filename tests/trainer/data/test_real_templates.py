@@ -134,6 +134,13 @@ def test_arguments_as_a_string_and_as_an_object_give_one_sample(name):
     assert first == second and "Cork" in learned([first])[0] and '\\"' not in first
 
 
+@pytest.mark.parametrize("name", ["gptoss", "gemma4_v10", "qwen3"])
+def test_reasoning_in_tags_and_in_a_field_give_one_sample(name):
+    answers = [assistant("<think>\nRed.\n</think>\n\nLeft."), assistant("Left.", reasoning_content="Red.")]
+    [first, second], _ = encode([{"messages": [user("?"), answer]} for answer in answers], words(name))
+    assert first == second
+
+
 def test_a_row_sets_its_templates_options():
     [sample], _ = encode([TWO_TURNS | {"chat_template_kwargs": {"reasoning_effort": "high"}}], words("gptoss"))
     assert "Reasoning: high" in sample and "Current date: 2031-02-03" in sample
@@ -142,6 +149,11 @@ def test_a_row_sets_its_templates_options():
 @pytest.mark.parametrize(
     ("name", "rows", "part"),
     [
+        (
+            "gptoss",
+            [{"messages": [user("?"), assistant("", tool_calls=call()["tool_calls"] * 2)]}] * 2,
+            "parallel tool calls",
+        ),
         ("smollm2", [WITH_A_CALL, TWO_TURNS, AFTER_WORDS], "tool calls"),
         (
             "deepseek_r1_distill",

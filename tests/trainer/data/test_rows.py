@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from oarlock_trainer.data import readers
 from oarlock_trainer.data.rows import Schema
+from oarlock_trainer.data.tally import Tally
 from oarlock_trainer.errors import InvalidData
 from tests.trainer.data.chats import (
     RESULT,
@@ -48,6 +49,7 @@ SHARED = [{"from": "human", "value": "Port side?"}, {"from": "gpt", "value": "Le
         {"prompt": json.dumps(ASKED[:1]), "completion": json.dumps(ASKED[1:])},
         {"prompt": repr(ASKED[:1]), "completion": repr(ASKED[1:])},
         {"prompt": ASKED[:1], "completion": "Left."},
+        {"prompt": "Port side?", "completion": json.dumps(ASKED[1:])},
         {"messages": [user("<s>Port side?"), assistant("Left.<|over|>\n")]},
         {"messages": [user([{"type": "text", "text": "Port side?", "image": None}]), assistant("Left.", weight=1.0)]},
     ],
@@ -76,6 +78,10 @@ def test_every_way_to_write_a_chat_gives_one_sample(row):
         ({"input_ids": list(b"abcd"), "labels": [-100, -100, 99, 100], "loss_mask": [1, 1, 1, 0]}, "ab⟦c⟧d"),
         ({"input_ids": list(b"_abc"), "attention_mask": [0, 1, 1, 1], "completion_mask": [0, 0, 0, 1]}, "ab⟦c⟧"),
         ({"prompt": "<s>Port side?", "completion": " Left.<|end|>\n"}, "<s>Port side?⟦ Left.<|end|>⟧"),
+        (
+            {"prompt": '[{"from": "Cork", "value": 1}]', "completion": "1"},
+            '<s>[{"from": "Cork", "value": 1}]⟦1<|end|>⟧',
+        ),
         ({"text": "<s>Left.<|end|>"}, "<s>⟦Left.<|end|>⟧"),
         ({"prompt": "As JSON:", "completion": json.dumps(ASKED[:1])}, f"<s>As JSON:⟦{json.dumps(ASKED[:1])}<|end|>⟧"),
     ],
@@ -100,7 +106,9 @@ def test_a_row_learns_what_it_says(row, expected):
         ({"messages": [ASKED[0], assistant(" ")]}, "message 2 is an empty answer"),
         ({"messages": [ASKED[0], call(arguments="{port")]}, "are not a JSON object"),
         ({"messages": ASKED, "chat_template_kwargs": {"messages": []}}, "must be an object of options"),
-        ({"prompt": repr(ASKED).replace("}, {", "}\n {"), "completion": "b"}, "prompt must be a list of objects"),
+        ({"prompt": repr(ASKED)[:-3], "completion": "b"}, "prompt must be a list of objects"),
+        ({"prompt": "a", "completion": "b", "weight": 0}, "the column weight"),
+        ({"instruction": "a", "output": ""}, "the output is empty"),
         ({"text": json.dumps(ASKED)}, "Name that column messages"),
         ({"input_ids": [1, 2], "completion_mask": [1]}, "differ in length"),
         ({"messages": ASKED * 5001}, "10,002 messages, and a chat may have 10,000"),
@@ -127,12 +135,14 @@ TWO_TOOLS = [
 ]
 
 
-@pytest.mark.parametrize("form", ["parquet", "csv", "exported.jsonl"])
+@pytest.mark.parametrize("form", ["parquet", "csv", "pandas.csv", "exported.jsonl"])
 def test_tools_and_their_calls_read_the_same_from_any_container(form, tmp_path):
     (tmp_path / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in TWO_TOOLS))
     table, path = pyarrow.json.read_json(tmp_path / "a.jsonl"), tmp_path / f"a.{form}"
     if form == "parquet":
         pyarrow.parquet.write_table(table, path)
+    elif form == "pandas.csv":
+        table.to_pandas().to_csv(path)
     elif form == "csv":
         with path.open("w", newline="") as file:
             csv.writer(file).writerows([TWO_TOOLS[0], *(map(json.dumps, row.values()) for row in TWO_TOOLS)])
@@ -193,6 +203,11 @@ def test_what_an_answer_is_whole_without_is_told():
     unweighted = {"messages": [ASKED[0], assistant("Left.", weight=0)]}
     _, tally = encode([{"messages": ASKED, "tools": [TOOL]}, unweighted])
     assert [reason for reason, _ in tally.warnings()] == ["RowsSkipped", "ChatPartsDropped"]
+
+
+def test_an_unused_column_that_may_be_half_of_the_row_is_told():
+    assert [reason for reason, _ in Tally(unused_columns=["id", "Context"]).warnings()] == ["ColumnsUnused"]
+    assert not Tally(unused_columns=["id"]).warnings()
 
 
 TYPED = st.lists(st.sampled_from(["a", " ", "\n", "user", "assistant:", "é", "<x>", "/nothink", '"', "{{"]), min_size=1)

@@ -1,5 +1,6 @@
 """All that the training loop sees of checkpoints."""
 
+import json
 import math
 import os
 import threading
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 from oarlock.api.base import Json
 from oarlock.api.trainer_input import TrainerInput
 from oarlock_agent import client
-from oarlock_trainer.checkpoints import index, lineage, pulse, resume, retention, saver, snapshot, space
+from oarlock_trainer.checkpoints import index, lineage, logged, pulse, resume, retention, saver, snapshot, space
 from oarlock_trainer.checkpoints.cadence import Cadence, retry_seconds
 from oarlock_trainer.checkpoints.manifest import Completion, Lowest, Manifest, as_stored
 from oarlock_trainer.checkpoints.peers import Peers
@@ -87,6 +88,8 @@ class Checkpoints:
         self._eval_set, self._losses = eval_set, retention.losses_on(eval_set, self._kept)
         own = self._own.entry.manifest if self._own.entry else None
         self._lowest = own.lowest if own and own.eval_set == eval_set else None
+        if own and own.provenance is None and eval_set and own.eval_set == eval_set:
+            self._lowest = self._peers.leader(lambda: logged.lowest(self._root, own.step))
         self.is_evaluated = bool(own and own.eval_set == eval_set and own.eval_loss is not None)
         """Whether the starting point has a loss on this evaluation set."""
         if self._start and not self._own.entry and not self._peers.leader(self._start.folder.exists):
@@ -192,6 +195,10 @@ class Checkpoints:
                 client.event("StartedFromOtherRun", f"Going on from step {entry.step}, although {differences}")
             elif start_from:
                 client.event("StartedFrom", f"Took step {entry.step} of {start_from.claim_name}", warning=False)
+            ours, theirs = (one.get("model", {}).get("config") for one in (self._fingerprint, manifest.fingerprint))
+            if not everything and ours != theirs:
+                message = f"The weights were trained with the model.config {json.dumps(theirs)}, and this job has"
+                client.event("StartedFromOtherConfig", f"{message} {json.dumps(ours)}")
             if manifest.layout != self._state.layout:
                 client.event("Resharded", f"From {manifest.layout} to {self._state.layout}", warning=False)
         return position

@@ -30,6 +30,8 @@ class ModelRecord(_Part):
 
 class DataRecord(_Part):
     source: str
+    left_out: list[str] = Field(default_factory=list)
+    """Files that match, and were the other set's."""
     content: str
     """A digest of all bytes of its files, or the hub's name and commit."""
     inputs: str

@@ -2,7 +2,6 @@
 
 import re
 import time
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,12 +10,15 @@ from oarlock.api.checkpoint import StartFrom
 from oarlock.api.trainer_input import TrainerInput
 from oarlock_agent import client
 from oarlock_trainer.checkpoints import files, logged, pulse, retention, space, store
-from oarlock_trainer.checkpoints.manifest import Completion, Damaged, Lowest, Manifest, NewerFormat, Record
+from oarlock_trainer.checkpoints.manifest import Completion, Damaged, Manifest, NewerFormat, Record
 from oarlock_trainer.checkpoints.peers import Peers
 from oarlock_trainer.checkpoints.store import Entry, Writer
 from oarlock_trainer.errors import CheckpointUnusable, InvalidConfig
 
-START_AFRESH = "To start afresh, give the job another name, claim or subPath, or give oarlock run another --dir."
+START_AFRESH = (
+    "To start afresh, give the job an empty folder: another --dir for oarlock run, another subPath of an "
+    "existingClaim, or else another name."
+)
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,17 @@ class Choice:
         return "; ".join(f"{folder.name}: {problem}" for folder, problem in self.damage.items())
 
 
-def survey(root: Path, fingerprint: Json, unknown: Collection[str] = ()) -> Survey:
-    """Read the job's own volume, and refuse another run's. It changes nothing, and passes over `unknown` parts."""
+def survey(root: Path, fingerprint: Json) -> Survey:
+    """Read the job's own volume, and refuse another run's."""
+    found = look(root)
+    records: list[Record | None] = [*(entry.manifest for entry in found.entries), found.completion]
+    for record in filter(None, records):
+        if differences := record.differences(fingerprint):
+            raise another_run(root, record.step, differences)
+    return found
+
+
+def look(root: Path) -> Survey:
     final = root / store.FINAL
     entries = _history(root) if root.exists() else []
     try:
@@ -53,11 +64,6 @@ def survey(root: Path, fingerprint: Json, unknown: Collection[str] = ()) -> Surv
         completion = None
     except NewerFormat as error:
         raise CheckpointUnusable(str(error)) from None
-    records: list[Record | None] = [*(entry.manifest for entry in entries), completion]
-    for record in filter(None, records):
-        assumed = {part: value for part, value in record.fingerprint.items() if part in unknown}
-        if differences := record.differences(fingerprint | assumed):
-            raise another_run(root, record.step, differences)
     return Survey(entries, completion)
 
 
@@ -119,14 +125,16 @@ def _candidates(source: Path, start_from: StartFrom) -> list[Entry]:
     entries = _history(source) if source.is_dir() else []
     where = "/".join(filter(None, [start_from.claim_name, start_from.sub_path]))
     if not entries:
-        raise CheckpointUnusable(f"checkpoint.startFrom: {where} holds no checkpoint. Check claimName and subPath.")
+        is_model = (source / "config.json").exists()
+        advice = "Name a model's folder in trainer.model.nameOrPath." if is_model else "Check claimName and subPath."
+        raise CheckpointUnusable(f"checkpoint.startFrom: {where} holds no checkpoint. {advice}")
     steps = ", ".join(map(str, sorted({entry.step for entry in entries})))
     if start_from.step == "Latest":
         return entries
     if start_from.step == "Best":
         best, lowest = retention.best(entries), retention.lowest(entries)
-        if best and best.manifest and not best.manifest.lowest:
-            lowest = _lowest_logged(source, best.manifest) or lowest
+        if not any(entry.manifest.provenance for entry in entries if entry.manifest):
+            lowest = logged.lowest(source, entries[0].step) or lowest
         chosen, lack = (
             [best] if best and lowest and lowest.step == best.step else [],
             "no checkpoint with an evaluation loss",
@@ -138,14 +146,6 @@ def _candidates(source: Path, start_from: StartFrom) -> list[Entry]:
     if not chosen:
         raise CheckpointUnusable(f"checkpoint.startFrom: {where} has {lack}. It has these steps: {steps}.")
     return chosen
-
-
-def _lowest_logged(root: Path, best: Manifest) -> Lowest | None:
-    """A lower loss than that of a checkpoint of release 0.1.0, whose manifests do not say if there was one."""
-    lines = [line for line in logged.lines(root) if "eval_loss" in line]
-    sizes = {line.get("eval_tokens") for line in lines if line["step"] == best.step}
-    lower = [line for line in lines if line.get("eval_tokens") in sizes and line["eval_loss"] < best.eval_loss]
-    return min((Lowest(step=n["step"], loss=n["eval_loss"]) for n in lower), key=lambda one: one.loss, default=None)
 
 
 def _refuse_lost_history(root: Path, found: Survey, choice: Choice) -> None:

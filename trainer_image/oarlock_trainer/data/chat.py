@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 
 from oarlock_trainer.data import anchors
 from oarlock_trainer.data.anchors import Piece
+from oarlock_trainer.data.messages import Message
 from oarlock_trainer.data.rows import Chat
 from oarlock_trainer.data.templates import REFUSALS, Span, Template
 from oarlock_trainer.data.turns import Ending, Turns
 from oarlock_trainer.errors import InvalidConfig, InvalidData, one_line
 
 _FEW_MESSAGES = 64
+_THINKING = re.compile(r"\s*<think>(.*?)</think>\s*", re.DOTALL)
 
 
 class Dropped(Exception):
@@ -55,6 +57,8 @@ class Renderer:
         try:
             template, turns = self._template(chat)
             chat = self._without_typed_marks(chat, turns)
+            if template.has_other_reasoning_marks:
+                chat = chat._replace(messages=list(map(_with_reasoning_apart, chat.messages)))
             if chat.tools and not template.shows_tools:
                 rendered.left_out.add("tools")
             while waiting:
@@ -62,7 +66,10 @@ class Renderer:
                 waiting = layout.add_sample(waiting, rendered)
                 chat = chat._replace(messages=chat.messages[: max(waiting, default=0) + 1])
         except REFUSALS as error:
-            raise InvalidData(f"{chat.where}: the chat template refuses the row: {one_line(error)}") from None
+            raise InvalidData(
+                f"{chat.where}: the chat template refuses the row: {one_line(error).rstrip('.!')}. "
+                "Change the row, or give another template in model.chatTemplate."
+            ) from None
         rendered.samples.reverse()
         return rendered
 
@@ -89,6 +96,14 @@ class Renderer:
                 if message["role"] == "assistant" and words.endswith(mark) and words != mark:
                     message["content"] = words.removesuffix(mark)
         return chat._replace(messages=messages)
+
+
+def _with_reasoning_apart(message: Message) -> Message:
+    found = _THINKING.match(message["content"]) if message["role"] == "assistant" else None
+    if found is None or "reasoning_content" in message or not message["content"][found.end() :].strip():
+        return message
+    thought = {"reasoning_content": found[1].strip()} if found[1].strip() else {}
+    return message | {"content": message["content"][found.end() :]} | thought
 
 
 class _Layout:
@@ -143,7 +158,8 @@ class _Layout:
         """Whether a learned turn is partial without the piece. Raises if no rendering would have it."""
         message = self._chat.messages[piece.message]
         if piece.kind == "call":
-            raise Dropped("tool calls")
+            shown = (self._pieces[self._anchors[place].piece] for place in self._places.get(piece.message, ()))
+            raise Dropped("parallel tool calls" if any(one.kind == "call" for one in shown) else "tool calls")
         if piece.kind == "text" and "tool_calls" in message:
             rendered.left_out.update(["text beside tool calls"] if piece.message in wanted else [])
             return False

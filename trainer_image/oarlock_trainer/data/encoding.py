@@ -196,7 +196,8 @@ class Encoder:
         if len(ids) and (highest := int(ids.max())) >= self._vocabulary_size:
             raise InvalidData(
                 f"{row.where}: {self._tokenizer.convert_ids_to_tokens(highest)} is token {highest}, "
-                f"and the model has only {self._vocabulary_size} tokens"
+                f"and the model has only {self._vocabulary_size} tokens. Use tokens that it has, or call its "
+                "resize_token_embeddings and save it with this tokenizer."
             )
 
     def _note_lack(self, row: Row, anywhere: bool, in_answer: bool) -> None:
@@ -210,8 +211,8 @@ class Encoder:
             rows = f"{'at least ' if len(places) >= _ROWS_COUNTED else ''}{counted(len(places), 'row')}"
             raise InvalidData(
                 f"{places[0]}: the chat template drops the {part} of {rows}, of which this is the first. The model "
-                "would learn what is left. Give a template that has a place for them in model.chatTemplate, or take "
-                "them out of the data."
+                "would learn what is left. Give a template that has a place for them in model.chatTemplate, or "
+                f"{'give each call a turn of its own' if part.startswith('parallel') else 'take them out of the data'}."
             )
 
     def _refuse_unknown_characters(self) -> None:

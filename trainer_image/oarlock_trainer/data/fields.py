@@ -12,6 +12,8 @@ MAX_ROW_CHARACTERS = 1 << 26
 # Python's parser takes hundreds of bytes for each character.
 _MAX_PYTHON_CHARACTERS = 1 << 20
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+# The first group passes over strings.
+_AS_NUMPY_PRINTS = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")|array\(|,\s*+dtype=\w+\)|(?<=\})\s++(?=\{)""")
 
 
 def name_of(name: object) -> str:
@@ -34,7 +36,8 @@ def string(where: str, name: str, value: Any) -> str:
     if type(value) in (int, float) and value == value:  # Spreadsheets and pandas turn "42" into a number.
         return str(value)
     if not isinstance(value, str):
-        raise InvalidData(f"{where}: {name} must be a string, not {shown(value)}")
+        hint = '. From pandas, save it with orient="records"' if isinstance(value, dict) and "0" in value else ""
+        raise InvalidData(f"{where}: {name} must be a string, not {shown(value)}{hint}")
     if len(value) > MAX_ROW_CHARACTERS:
         raise too_long(where)
     if _HALF_CHARACTER.search(value):
@@ -50,8 +53,13 @@ def parsed(value: Any) -> Any:
         return json.loads(value, strict=False)
     if len(value) <= _MAX_PYTHON_CHARACTERS and value.lstrip().startswith(("[", "{")):
         with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return ast.literal_eval(value.strip())
+            return ast.literal_eval(_AS_NUMPY_PRINTS.sub(_as_python, value.strip()))
     return value
+
+
+def _as_python(found: re.Match[str]) -> str:
+    """A list that has been through Arrow is printed as an array: with no commas, or within another as array(...)."""
+    return found[1] or ("," if found[0].isspace() else "")
 
 
 def without_nulls(value: Any, kept: tuple[str, ...] = ()) -> Any:

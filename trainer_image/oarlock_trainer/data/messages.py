@@ -20,16 +20,30 @@ _SHAREGPT_ROLES = {"chatgpt": "assistant", "observation": "tool", "function_resp
 _REASONING = ("reasoning_content", "thinking", "reasoning")
 _SWITCHES = ("train", "training", "loss")  # as Axolotl and ms-swift mark a turn
 _MEDIA = ("image", "images", "image_url", "audio", "video")
-_STARTS_A_LIST = re.compile(r"""\s*\[\s*\{[^{}]{0,200}?["'](role|content|from)["']\s*:""", re.IGNORECASE)
+_STARTS_A_LIST = re.compile(r"\s*\[\s*\{")
+_SPEAKER = re.compile(r"""["'](?:role|from)["']\s*:\s*["'](system|user|assistant|human|gpt)["']""", re.IGNORECASE)
+_WORDS = re.compile(r"""["'](content|value|tool_calls)["']\s*:""", re.IGNORECASE)
 
 
 def are_messages(value: Any) -> bool:
-    return isinstance(value, list) or (isinstance(value, str) and bool(_STARTS_A_LIST.match(value)))
+    """Also as the text of a cell, even if that is not well formed. Other JSON may be a prompt like any text."""
+    if isinstance(value, str):
+        return bool(_STARTS_A_LIST.match(value) and _SPEAKER.search(value) and _WORDS.search(value))
+    return isinstance(value, list)
+
+
+def are_an_answer(value: Any) -> bool:
+    """A whole chat as text may be what the model is to write."""
+    if isinstance(value, str):
+        return are_messages(value) and {name.lower() for name in _SPEAKER.findall(value)} <= {"assistant", "gpt"}
+    return isinstance(value, list)
 
 
 def read(where: str, name: str, value: Any) -> list[Message]:
     items = parsed(value)
     items = list(map(parsed, items)) if isinstance(items, list) else None
+    if items == []:
+        raise InvalidData(f"{where}: {name} is empty")
     if not items or not all(isinstance(item, dict) for item in items):
         raise InvalidData(f"{where}: {name} must be a list of objects with role and content, not {shown(value)}")
     if len(items) > MAX_MESSAGES:

@@ -26,6 +26,7 @@ _ARROW = (".arrow", ".feather", ".ipc")
 ROW_SUFFIXES = (*_JSON, *_TABLES, *_PARQUET, *_ARROW)
 _OTHER_FORMATS = {".7z", ".docx", ".lz4", ".pdf", ".tar", ".tgz", ".xls", ".xlsx", ".zip"}
 
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"  # With one column, a comma is text.
 _TITLE_LINES = 20
@@ -35,15 +36,14 @@ _DECODER = json.JSONDecoder(strict=False)
 
 def read(path: Path, schema: Schema) -> Iterator[Row]:
     suffix = text_files.suffix_of(path)
-    if suffix in _OTHER_FORMATS:
-        raise InvalidData(f"{path}: {suffix} files cannot be read. Use text, JSON Lines, JSON, CSV, Parquet or Arrow.")
+    is_text = is_document(path, schema)
     if suffix in (*_PARQUET, *_ARROW):
         from oarlock_trainer.data import columnar  # Slow to import, and most jobs never need it.
 
         return rows.interpret((columnar.parquet if suffix in _PARQUET else columnar.arrow)(path, schema), schema)
     if suffix in _TABLES:
         return rows.interpret(_csv(path, schema), schema)
-    if is_document(path, schema):
+    if is_text:
         schema.kinds_met.add("text")
         return _text(path)
     return rows.interpret(_json(path, schema), schema)
@@ -51,7 +51,13 @@ def read(path: Path, schema: Schema) -> Iterator[Row]:
 
 def is_document(path: Path, schema: Schema) -> bool:
     """Whether the file is plain text. JSON rows under another suffix are not: they would train on braces and quotes."""
-    if text_files.suffix_of(path) in ROW_SUFFIXES:
+    if (suffix := text_files.suffix_of(path)) in _OTHER_FORMATS:
+        formats = "text, JSON Lines, JSON, CSV, Parquet or Arrow"
+        raise InvalidData(f"{path}: {suffix} files cannot be read. Unpack it, or save it as {formats}.")
+    with text_files.open_bytes(path) as file:
+        if file.peek(len(_LFS_POINTER)).startswith(_LFS_POINTER):
+            raise InvalidData(f"{path} is only a pointer to its content. Run git lfs pull.")
+    if suffix in ROW_SUFFIXES:
         return False
     stream = _JsonStream(path)
     stream.skip("[")

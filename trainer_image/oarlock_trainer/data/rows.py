@@ -12,6 +12,7 @@ from oarlock_trainer.errors import InvalidData
 
 NO_LOSS = -100
 _MAX_NAMES = 100
+_RENAME = "Rename a question and its answer to prompt and completion. For plain text, data.textField names the field."
 _MASKS = ("completion_mask", "assistant_masks", "assistant_mask", "loss_mask")
 _OF_CHATS = ("system", "system_prompt", "tools", "functions", "chat_template_kwargs")
 _MEDIA = ("image", "images", "image_url", "audio", "audios", "video", "videos", "pixel_values")
@@ -22,6 +23,7 @@ _MEANINGFUL = {
         "the model would not learn it, and would learn rows that are labelled bad like the others. "
         "Keep only the rows to imitate, or make the label the completion",
     ),
+    "weight": "only a turn of a chat can have a weight. Remove the rows that are not to be learned",
     **dict.fromkeys(_OF_CHATS, "only a chat has a place for it. Write the row as messages"),
     **dict.fromkeys(_MASKS, "only input_ids can be masked"),
 }
@@ -77,7 +79,7 @@ _BEFORE_TEXT = (
 _AFTER_TEXT = (
     Kind("chat", ("conversations",), _OF_CHATS),
     Kind("chat", ("conversation",), _OF_CHATS),
-    Kind("instruction", ("instruction", "output"), ("input", "history", *_OF_CHATS)),
+    Kind("instruction", ("instruction", "output"), ("input", "context", "history", *_OF_CHATS)),
     Kind("instruction", ("instruction", "response"), ("input", "context", "history", *_OF_CHATS)),
 )
 
@@ -112,13 +114,13 @@ class Schema:
         shown_kinds = [kind for kind in self.kinds if kind.needs[-1] not in ("conversation", "response")]
         wanted = ", or ".join(" and ".join(kind.needs) for kind in shown_kinds or self.kinds)
         found = ", ".join(repr(str(name)[:40]) for name in list(names)[:12]) or "nothing"
-        return InvalidData(f"{where}: a row needs {wanted}, but has {found}. data.textField names another text field.")
+        return InvalidData(f"{where}: a row needs {wanted}, but has {found}. {_RENAME}")
 
     def needed(self, kind: Kind, names: Iterable[Any]) -> list[Any]:
         """Those of `names` that must be looked at. The others are noted as unused."""
         wanted = {*kind.needs, *kind.takes, *(_MEANINGFUL if self.text_field == "text" else ())} - self.ignored
         if len(self.unused) < _MAX_NAMES:
-            self.unused.update(str(name)[:60] for name in names if name_of(name) not in wanted)
+            self.unused.update(str(name)[:60] for name in names if name_of(name) not in {*wanted, *self.ignored, ""})
         return [name for name in names if name_of(name) in wanted]
 
 
@@ -139,6 +141,8 @@ def interpret(records: Iterable[Record], schema: Schema) -> Iterator[Row]:
         if missing := [name for name in kind.needs if name not in fields]:
             raise InvalidData(f"{where}: the field {missing[0]} is missing or null")
         fields = {name: value for name, value in fields.items() if name in kind.needs or not is_blank(value)}
+        if fields.get("weight") in (1, "1", "1.0") and "weight" not in kind.needs:
+            del fields["weight"]
         try:
             row = _READERS[kind.name](where, kind, fields)
         except RecursionError:
@@ -166,7 +170,7 @@ def _text(where: str, kind: Kind, fields: dict[str, Any]) -> Text:
 
 def _pair(where: str, kind: Kind, fields: dict[str, Any]) -> Pair | Chat:
     prompt, completion = fields["prompt"], fields["completion"]
-    if messages.are_messages(prompt) or isinstance(completion, list):
+    if messages.are_messages(prompt) or messages.are_an_answer(completion):
         context, answer = _turns(where, "prompt", prompt, "user"), _turns(where, "completion", completion, "assistant")
         context = [message | {"weight": 0} if message["role"] == "assistant" else message for message in context]
         return _with_context(where, context + answer, fields)
@@ -191,6 +195,8 @@ def _instruction(where: str, kind: Kind, fields: dict[str, Any]) -> Chat:
     history = parsed(fields.get("history", []))
     if not isinstance(history, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in history):
         raise InvalidData(f"{where}: history must be a list of [question, answer] pairs, not {shown(history)}")
+    if not string(where, kind.needs[1], fields[kind.needs[1]]).strip():
+        raise InvalidData(f"{where}: the {kind.needs[1]} is empty")
     pairs = [*history, ("\n\n".join(filter(str.strip, asked)), fields[kind.needs[1]])]
     turns = [
         {"role": r, "content": text} for pair in pairs for r, text in zip(("user", "assistant"), pair, strict=True)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -29,11 +29,11 @@ class Files:
     field: str
     name: str
     paths: list[Path]
-    left_out: int = 0
+    left_out: tuple[Path, ...] = ()
     """Files that match, and belong to the other set."""
 
     def remarks(self) -> list[str]:
-        return [f"leaves out {counted(self.left_out, 'file')} of the other set"] if self.left_out else []
+        return [f"leaves out {counted(len(self.left_out), 'file')} of the other set"] if self.left_out else []
 
     def rows(self, schema: Schema, tally: Tally) -> Iterator[Row]:
         self._refuse_strays(schema)
@@ -117,10 +117,15 @@ class HubDataSet:
 Source = Files | HubDataSet
 
 
-def of(data: Data, volume: Path | None) -> tuple[Source, Source | None]:
-    """The training and the evaluation set. A file that both match belongs to the one that is named more narrowly."""
+def of(data: Data, volume: Path | None, held_back: Collection[str] = ()) -> tuple[Source, Source | None]:
+    """The training and the evaluation set. A file that both match belongs to the one that is named more narrowly.
+
+    `held_back` are files that the run has left out of its training, and still does under another `data.eval`.
+    """
     train = find("trainer.data.train", data.train, "train", volume)
     held_out = find("trainer.data.eval", data.eval, "validation", volume) if data.eval else None
+    if isinstance(train, Files) and (earlier := {_file_id(path) for path in train.paths if str(path) in held_back}):
+        train = _without(train, earlier)
     if isinstance(train, Files) and isinstance(held_out, Files):
         ours, theirs = ({_file_id(path) for path in one.paths} for one in (train, held_out))
         if ours < theirs:
@@ -137,8 +142,8 @@ def _file_id(path: Path) -> object:
 
 
 def _without(source: Files, others: set[object]) -> Files:
-    paths = [path for path in source.paths if _file_id(path) not in others]
-    return replace(source, paths=paths, left_out=len(source.paths) - len(paths))
+    shared = [path for path in source.paths if _file_id(path) in others]
+    return replace(source, paths=sorted(set(source.paths) - set(shared)), left_out=(*source.left_out, *shared))
 
 
 def find(field: str, pattern: str, default_split: str, volume: Path | None = None) -> Source:

@@ -2,6 +2,18 @@
 
 from dataclasses import dataclass, field
 
+# Often metadata, and sometimes a half of the row.
+_MAY_MATTER = (
+    "input",
+    "context",
+    "instruction",
+    "response",
+    "output",
+    "completion",
+    "reasoning",
+    "thinking",
+    "documents",
+)
 _LEFT_OUT = {
     "tools": "has no place for the tools of {rows}, so the model learns the answers without seeing them",
     "text beside tool calls": "drops the text beside the tool calls of {rows}, so only the calls are learned",
@@ -74,6 +86,9 @@ class Tally:
             found.append(
                 ("ChatPartsDropped", "the chat template " + _LEFT_OUT[part].format(rows=counted(count, "row")))
             )
+        if doubted := [name for name in self.unused_columns if name.strip().lower() in _MAY_MATTER]:
+            advice = "Put what is to be learned into the row's text or messages, or list it in data.ignoreColumns."
+            found.append(("ColumnsUnused", f"the model does not see the column {' or '.join(doubted)}. {advice}"))
         if self.empty_files:
             others = f", nor have {len(self.empty_files) - 1:,} other files" if len(self.empty_files) > 1 else ""
             found.append(("EmptyFile", f"{self.empty_files[0]} has no rows{others}"))

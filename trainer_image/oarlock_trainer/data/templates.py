@@ -50,6 +50,8 @@ class Template:
         self._choose([QUESTION, ANSWER], ["probe_question", "probe_answer"], "content_in_parts")
         self._choose([QUESTION, ANSWER | {"reasoning_content": "probe_idea"}], ["probe_idea"], "reasoning_in_parts")
         self._choose([QUESTION, CALL], ["probe_value"], "flat_calls", "no_content_is_null", "arguments_as_text")
+        thinks = self.probe([QUESTION, ANSWER | {"reasoning_content": "probe_idea"}])
+        self.has_other_reasoning_marks = "probe_idea" in thinks and "</think>" not in thinks
         self.shows_tools = "probe_use" in self.probe([QUESTION, ANSWER], TOOLS)
 
     def render(self, chat: Chat, prompts: bool = False) -> str:

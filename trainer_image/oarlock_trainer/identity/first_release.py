@@ -10,22 +10,25 @@ from pathlib import Path
 
 import numpy as np
 
+from oarlock_trainer import tokenizer
 from oarlock_trainer.data import readers, text_files
 from oarlock_trainer.data.rows import Chat, Pair, Row, Schema, Text
 from oarlock_trainer.data.samples import Frame, Packer, Sample
 from oarlock_trainer.data.sources import Files, HubDataSet, Source
 from oarlock_trainer.data.tally import Tally
+from oarlock_trainer.errors import InvalidData
 from oarlock_trainer.identity.tokens import TokenCaches
 from oarlock_trainer.models import Blueprint
 
-_OLD_COLUMNS = {"input_ids", "labels", "attention_mask", "messages", "prompt", "completion"}
+COLUMNS = {"input_ids", "labels", "attention_mask", "messages", "prompt", "completion"}
 _PIECE_CHARACTERS = 1 << 16
 _LINE = re.compile(f"[^\\n]{{0,{_PIECE_CHARACTERS - 1}}}\\n|[^\\n]{{{_PIECE_CHARACTERS}}}")
 
 
 def cache_folder(source: Source, caches: TokenCaches) -> Path:
     data, blueprint = caches.spec.data, caches.blueprint
-    key = [1, *identity(source), blueprint.tokenizer_identity, caches.spec.task, blueprint.vocabulary_size]
+    words = tokenizer.identity(blueprint.tokenizer_folder, named_templates=False)
+    key = [1, *identity(source), words, caches.spec.task, blueprint.vocabulary_size]
     key += [data.text_field, data.sequence_length, data.target_length]
     return caches.folder / f"tokens-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]}"
 
@@ -45,6 +48,10 @@ def identity(source: Source) -> tuple[str, str]:
         edits.update(b"%d:" % path.stat().st_mtime_ns if size > 1 << 20 else b"")
     edits.update(" ".join("".join(path.suffixes) for path in paths).encode())
     return f"{len(paths)} files, digest {content.hexdigest()[:16]}", edits.hexdigest()
+
+
+def goes_by_file_times(source: Source) -> bool:
+    return isinstance(source, Files) and any(path.stat().st_size > 1 << 20 for path in files(source.name))
 
 
 def files(pattern: str) -> list[Path]:
@@ -78,10 +85,13 @@ def was_read_alike(source: Source, caches: TokenCaches) -> bool:
             return is_plain(row.prompt, row.completion)
         return not isinstance(row, Chat) or _is_plain_chat(row, caches.blueprint)
 
-    alike = all(map(is_alike, source.rows(schema, Tally())))
+    try:
+        alike = all(map(is_alike, source.rows(schema, Tally())))
+    except InvalidData:  # It took rows that are refused now.
+        return False
     return (
         alike
-        and schema.used <= {*_OLD_COLUMNS, schema.text_field.lower()}
+        and schema.used <= {*COLUMNS, schema.text_field.lower()}
         and not ("chat" in schema.kinds_met and "prompt" in schema.used)
     )
 

@@ -1,7 +1,9 @@
 """Rank 0 finds the model and the tokens for all, and proves them to be those of the run on the volume."""
 
+import contextlib
 import enum
 import importlib.metadata
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -76,12 +78,14 @@ class _Gathering:
     def __init__(self, job: TrainerInput, spec: Trainer, root: Path, ranks: int) -> None:
         self._job, self._spec, self._root, self._ranks = job, spec, root, ranks
         self._fingerprint = fingerprint_of_settings(spec)
-        self._found = resume.survey(root, self._fingerprint, unknown=_OF_CONTENT)
+        self._found = resume.look(root)
         self._newest: Record | None = self._found.latest or self._found.completion
         self._earlier = self._newest.provenance if self._newest else None
+        if self._newest:
+            self._check_settings(self._newest)
         if self._found.completion is None:
             ownership.check_replaceable(root / store.FINAL)
-        named = sources.of(spec.data, root)
+        named = sources.of(spec.data, root, self._earlier.train.left_out if self._earlier else ())
 
         is_old = self._newest is not None and self._earlier is None
         pins = self._earlier.model if self._earlier else ModelRecord(overlaid_config=is_old)
@@ -89,9 +93,13 @@ class _Gathering:
         if spec.parallel.replica_ranks > 1:
             family_of(blueprint.config, spec.parallel)  # Refuse it now, and not after hours of tokenising.
         self._caches = TokenCaches(spec, blueprint, root / CACHES, Digests(root / CACHES))
-        own = self._earlier if self._earlier and self._earlier.uid == job.uid else None
-        self._train = self._caches.pinned(named[0], job.uid, own.train if own else None)
-        self._eval = self._caches.pinned(named[1], job.uid, own.eval if own else None) if named[1] else None
+        own = self._earlier if self._earlier and (self._earlier.uid == job.uid or hub.is_offline()) else None
+        self._train, self._eval = named
+        # Release 0.1.0 named its caches without a commit, so its runs can do without the hub.
+        with contextlib.suppress(*([Exception] if is_old else [])):
+            self._train = self._caches.pinned(self._train, job.uid, own.train if own else None)
+            if self._eval:
+                self._eval = self._caches.pinned(self._eval, job.uid, own.eval if own else None)
         self._model = self._model_record(pins)
 
     def materials(self) -> Materials:
@@ -108,7 +116,8 @@ class _Gathering:
         work = Work.TRAIN
         if reruns.is_finished(self._root, latest, final, now):
             assert final and found.completion
-            work = self._work_left(final, found.completion, now)
+            if (work := self._work_left(final, found.completion, now)) is not Work.NONE:
+                reruns.check_can_be_loaded(self._root, latest, final, now)
         if found.completion and work is Work.TRAIN:
             ownership.check_replaceable(self._root / store.FINAL)
         if found.completion and work is not Work.NONE:
@@ -129,6 +138,16 @@ class _Gathering:
             lineage = {"parent": past.provenance.parent, "changes": [*past.provenance.changes, *changes]}
             now = now.model_copy(update=lineage)
         return Materials(self._blueprint, now, self._whole_fingerprint(now), work, changes)
+
+    def _check_settings(self, newest: Record) -> None:
+        """A folder may move or be spelt otherwise, where the run has digests to know its content by."""
+        ours, theirs = self._fingerprint["model"], newest.fingerprint["model"]
+        for name in ("nameOrPath", "tokenizer") if self._earlier else ():
+            if name in ours and name in theirs and os.path.isdir(ours[name]):
+                ours[name] = theirs[name]
+        content = {part: value for part, value in newest.fingerprint.items() if part in _OF_CONTENT}
+        if differences := newest.differences(self._fingerprint | content):
+            raise resume.another_run(self._root, newest.step, differences)
 
     def _check_before_a_new_run(self) -> None:
         self._blueprint.check_before_a_new_run()
@@ -178,7 +197,12 @@ class _Gathering:
         for field, name, revision, pinned, with_weights in (
             repositories if final.provenance.uid != self._job.uid else ()
         ):
-            if name and pinned and (commit := hub.newer_commit(field, name, revision, pinned, with_weights)):
+            if (
+                name
+                and pinned
+                and not os.path.isdir(name)
+                and (commit := hub.newer_commit(field, name, revision, pinned, with_weights))
+            ):
                 raise CheckpointUnusable(
                     f"{self._root} holds the finished model that was made from {name} at commit {pinned}, and "
                     f"{revision} has other files now, at {commit}. {resume.START_AFRESH}"

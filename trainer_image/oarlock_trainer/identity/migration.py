@@ -20,7 +20,8 @@ from oarlock_trainer.checkpoints.provenance import Change, DataRecord, Parent, P
 from oarlock_trainer.checkpoints.resume import another_run
 from oarlock_trainer.data import cache
 from oarlock_trainer.data.cache import TokenSet
-from oarlock_trainer.data.sources import Source
+from oarlock_trainer.data.rows import Schema
+from oarlock_trainer.data.sources import HubDataSet, Source
 from oarlock_trainer.data.tally import Tally
 from oarlock_trainer.errors import Fatal
 from oarlock_trainer.identity import first_release
@@ -37,34 +38,67 @@ def data_records(
     label, _ = first_release.identity(train)
     if label != newest.fingerprint["data"]:
         raise another_run(root, newest.step, f"the data has changed, from {newest.fingerprint['data']} to {label}")
-    if caches.blueprint.chat_template or caches.spec.data.ignore_columns:
-        raise another_run(root, newest.step, "it began without model.chatTemplate and data.ignoreColumns")
-    record = _from_old_cache(train, caches)
-    if record is None:
-        old = [folder for folder in cache.folders(caches.folder) if (one := cache.summary(folder)) and not one.digest]
-        if is_plain := first_release.is_plain_text(train, caches):
-            with activity.watch(f"Tokenising {train.field}"):
-                samples = first_release.samples_of_plain_text(train, caches)
-                cache.write(first_release.cache_folder(train, caches), samples, Tally())
-        record = _from_old_cache(train, caches) or caches.record(train, None, needs_cache=True)
-        # A file's new time hides its cache, and so does a change that the fingerprint missed.
-        if not (
-            record.digest in map(cache.digest, old) if old else is_plain or first_release.was_read_alike(train, caches)
-        ):
-            shutil.rmtree(caches.folder / record.cache)  # Or the next try would take it for the run's own.
-            why = "the data or the tokenizer has changed" if old else "its token cache is gone"
-            raise another_run(
-                root,
-                newest.step,
-                f"release 0.1.0 began it, {why}, and this trainer cannot prove that it makes the same tokens",
-                "Undo that, put its cache/ back, or use the trainer image of that release,",
-            )
-    return record, _from_old_cache(held_out, caches) if held_out else None
+    ignored = Schema.of(caches.spec.data).ignored & {*first_release.COLUMNS, "text", "tools"}
+    if caches.blueprint.chat_template or ignored:
+        raise another_run(
+            root,
+            newest.step,
+            f"it began {'with the column ' + min(ignored) if ignored else 'without model.chatTemplate'}",
+        )
+    own = _from_cache(first_release.cache_folder(train, caches), train, caches)
+    evaluation = _from_cache(first_release.cache_folder(held_out, caches), held_out, caches) if held_out else None
+    return own or _without_its_cache_name(root, newest, caches, train), evaluation
+
+
+def _without_its_cache_name(root: Path, newest: Record, caches: TokenCaches, train: Source) -> DataRecord:
+    """The cache is gone, or hidden by a file's new time, another tokenizer, or an edit that the fingerprint missed."""
+    old = {folder: one for folder in cache.folders(caches.folder) if (one := cache.summary(folder)) and not one.digest}
+    record = _made_again(train, caches)
+    if record and old and record.digest in map(cache.digest, old):
+        return record
+    if record and not old:
+        doubt = "its token cache is gone and was made again. A change to its data or tokenizer may go unseen"
+        client.event("DataUnproven", f"Release 0.1.0 began this run; {doubt}.")
+        return record
+    if record is None and first_release.goes_by_file_times(train):
+        # The training set's is the one that has as many samples as the logged epochs say.
+        lines = [line for line in logged.lines(root) if "epoch" in line][-1:]
+        sizes = [round(line["step"] * caches.spec.global_batch_size / line["epoch"]) for line in lines]
+        fitting = [folder for folder, tally in old.items() if tally.samples in sizes or len(old) == 1]
+        if len(fitting) == 1 and (record := _from_cache(fitting[0], train, caches)):
+            doubt = "it keeps its tokens, although its data files have new times. An edit to them is not trained on"
+            client.event("DataUnproven", f"Release 0.1.0 began this run; {doubt}.")
+            return record
+    if record:
+        shutil.rmtree(caches.folder / record.cache)  # Or the next try would take it for the run's own.
+    raise another_run(
+        root,
+        newest.step,
+        f"release 0.1.0 began it, {'the data or the tokenizer has changed' if old else 'its token cache is gone'}, "
+        "and this trainer cannot prove that it makes the same tokens",
+        "Undo that, put its cache/ back, or use the trainer image of that release,",
+    )
+
+
+def _made_again(source: Source, caches: TokenCaches) -> DataRecord | None:
+    """None unless the tokens are those that the release would have made."""
+    if first_release.is_plain_text(source, caches):
+        folder = first_release.cache_folder(source, caches)
+        with activity.watch(f"Tokenising {source.field}"):
+            cache.write(folder, first_release.samples_of_plain_text(source, caches), Tally())
+        return _from_cache(folder, source, caches)
+    with activity.watch(f"Reading {source.field}"):
+        is_alike = first_release.was_read_alike(source, caches)
+    return caches.record(source, None, needs_cache=True) if is_alike else None
 
 
 def saved(root: Path, record: Record, latest: Manifest | None, spec: Trainer, now: Provenance) -> Saved:
     """Its settings are taken to be the job's, but for what the record and the logged rates show."""
-    is_evaluated = now.eval and latest and str(latest.eval_set).endswith(now.eval.label)
+    if latest:
+        is_evaluated = bool(now.eval and str(latest.eval_set).endswith(now.eval.label))
+    else:  # Only the cache's name tells that the set is the same.
+        was_measured = any("eval_loss" in line and line["step"] == record.step for line in logged.lines(root))
+        is_evaluated = was_measured and bool(now.eval and not now.eval.label.startswith("tokens"))
     provenance = now.model_copy(
         update={
             "uid": None,
@@ -94,8 +128,8 @@ def tell_of_config(blueprint: Blueprint) -> None:
             )
 
 
-def _from_old_cache(source: Source, caches: TokenCaches) -> DataRecord | None:
-    folder, data, blueprint = first_release.cache_folder(source, caches), caches.spec.data, caches.blueprint
+def _from_cache(folder: Path, source: Source, caches: TokenCaches) -> DataRecord | None:
+    data, blueprint = caches.spec.data, caches.blueprint
     if (tally := cache.summary(folder)) is None:
         return None
     # What ends the last answer of a sample that was not cut.
@@ -104,7 +138,7 @@ def _from_old_cache(source: Source, caches: TokenCaches) -> DataRecord | None:
     ends = {int(ids[np.flatnonzero(learned)[-1]]) for ids, learned, _ in whole if len(ids) < data.sequence_length}
     content = caches.content(source)
     return DataRecord(
-        source=source.name,
+        source=f"{content.partition('#')[0]}#main" if isinstance(source, HubDataSet) else source.name,
         content=content,
         inputs=caches.inputs(content),
         digest=cache.digest(folder),

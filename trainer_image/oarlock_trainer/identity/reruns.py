@@ -66,9 +66,10 @@ def is_finished(root: Path, latest: Saved | None, final: Saved | None, now: Prov
             raise another_run(root, newest.step, lineage.described([change]))
     if final and final.step >= now.total_steps:
         if differences := lineage.shaping(final.changes(now)):
+            name = "" if final.provenance.name == now.name else f", under the name {final.provenance.name}"
             raise CheckpointUnusable(
                 f"{root} holds the finished model of other settings: {lineage.described(differences)}. "
-                f"{START_AFRESH} To train that model further, ask for more than {final.step} steps."
+                f"{START_AFRESH} To train that model further, ask for more than {final.step} steps{name}."
             )
         return True
     if latest is None:
@@ -80,10 +81,19 @@ def is_finished(root: Path, latest: Saved | None, final: Saved | None, now: Prov
     if latest.step > now.total_steps:
         why = f"this job ends at step {now.total_steps}"
         raise another_run(root, latest.step, why, f"Ask for at least {latest.step} steps")
-    late = [change for change in differences if change.setting != lineage.STEPS]
+    late = [change for change in differences if change.setting not in (lineage.STEPS, "checkpoint.startFrom")]
     if late and latest.step == now.total_steps:
         raise another_run(root, latest.step, f"no step is left, and {lineage.described(late)}", "Ask for more steps")
     return False
+
+
+def check_can_be_loaded(root: Path, latest: Saved | None, final: Saved, now: Provenance) -> None:
+    """To evaluate or export a finished run again takes the checkpoint that its model was made from."""
+    if latest and (latest.step != final.step or lineage.shaping(latest.changes(now))):
+        raise CheckpointUnusable(
+            f"{root} holds this job's model, which is to be evaluated or exported again, but its newest checkpoint is "
+            f"another one, of step {latest.step}. Fork step {final.step} with checkpoint.startFrom, if it is kept."
+        )
 
 
 def is_evaluated(final: Saved, now: Provenance) -> bool:

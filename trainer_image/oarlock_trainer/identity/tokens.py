@@ -70,13 +70,16 @@ class TokenCaches:
 
     def record(self, source: Source, earlier: DataRecord | None, needs_cache: bool) -> DataRecord:
         content = self.content(source)
-        name = f"{source.full_name}#{source.asked}" if isinstance(source, HubDataSet) else source.name
+        name = (
+            f"{source.full_name}#{source.asked or source.revision}" if isinstance(source, HubDataSet) else source.name
+        )
+        left_out = list(map(str, source.left_out)) if isinstance(source, Files) else []
         if earlier and earlier.inputs == self.inputs(content):
             tally = cache.summary(self.folder / earlier.cache)
             if not needs_cache or (tally and tally.digest in (None, earlier.digest)):
                 if needs_cache and tally:
                     _log(source, tally)
-                return earlier.model_copy(update={"source": name})
+                return earlier.model_copy(update={"source": name, "left_out": left_out})
         folder, date = self.folder / self.cache_name(source), earlier.date if earlier else None
         tally = cache.summary(folder)
         if tally is None or date not in (None, tally.date):
@@ -85,6 +88,7 @@ class TokenCaches:
         assert tally.digest
         return DataRecord(
             source=name,
+            left_out=left_out,
             content=content,
             inputs=self.inputs(content),
             digest=tally.digest,
