@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from tests.cli.process import Command
 from tests.e2e.cluster import Cluster, WaitTimeout
 from tests.sandbox import lifecycle, tools
 from tests.sandbox.layout import OPERATOR_NAMESPACE, RELEASE, State
@@ -83,3 +84,13 @@ def pytest_runtest_makereport(item, call):
     ):
         report.sections.append(("The cluster", cluster.describe()))
     return report
+
+
+@pytest.fixture
+def oarlock(cluster, tmp_path):
+    def start(*arguments, **options):
+        env = {"PATH": cluster.environment["PATH"], "KUBECONFIG": "/dev/null", "KUBECACHEDIR": str(tmp_path / ".kube")}
+        where = ("--kubeconfig", cluster.state.kubeconfig, "-n", cluster.namespace)
+        return Command(*arguments, *where, cwd=tmp_path, env=env, **options)
+
+    return start

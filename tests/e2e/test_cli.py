@@ -15,16 +15,6 @@ from tests.e2e.jobs import HOLD_AT, LIGHT_STEPS, Job, LightJob, manifest, mount_
 from tests.sandbox.layout import REPOSITORY
 
 
-@pytest.fixture
-def oarlock(cluster, tmp_path):
-    def start(*arguments, **options):
-        env = {"PATH": cluster.environment["PATH"], "KUBECONFIG": "/dev/null", "KUBECACHEDIR": str(tmp_path / ".kube")}
-        where = ("--kubeconfig", cluster.state.kubeconfig, "-n", cluster.namespace)
-        return Command(*arguments, *where, cwd=tmp_path, env=env, **options)
-
-    return start
-
-
 def stored_by_kubectl(sandbox, folder, contents):
     """The specs of the jobs that the API server takes, in the order of their files."""
     for number, content in enumerate(contents):

@@ -37,6 +37,8 @@ class Encoder:
         self._tokenizer, self._vocabulary_size, self._tally = tokenizer, vocabulary_size, tally
         self._frame = Frame.of(tokenizer, "text")
         self._target_frame = self._frame if self._causal else Frame.of(tokenizer, "text_target")
+        self._has_spare_tokens = max(tokenizer.get_vocab().values()) >= vocabulary_size
+        self._end_token = tokenizer.eos_token  # A tokenizer's attributes are slow to read.
         self._encoding = Encoding(tokenizer)
         self._renderer = Renderer(tokenizer, now or datetime.datetime.now(), self._reach)
         self._stream, self._document_lacks_characters = Stream(self._encoding), False
@@ -67,7 +69,7 @@ class Encoder:
             return _Prepared(row, [])
         if isinstance(row, Chat) and self._causal:
             return _Prepared(row, self._rendered(row))
-        self._stops.update(filter(None, [self._tokenizer.eos_token]))
+        self._stops.update(filter(None, [self._end_token]))
         if not self._causal:
             texts = [Rendering(self._ended(text), []) for text in _source_and_target(row)]
             return _Prepared(row, texts)
@@ -80,7 +82,7 @@ class Encoder:
 
     def _ended(self, text: str) -> str:
         """Without white space after a typed end token."""
-        end = self._tokenizer.eos_token
+        end = self._end_token
         return text.rstrip() if end and text[-1:].isspace() and text.rstrip().endswith(end) else text
 
     def _rendered(self, chat: Chat) -> list[Rendering]:
@@ -134,13 +136,13 @@ class Encoder:
             yield from self._packer.end_document()
 
     def _answers(self, row: Row, renderings: list[Rendering], parts: list[Encoded]) -> Iterator[Sample]:
-        wholes, unknown, lacks, learns_unknown = [], self._tokenizer.unk_token_id, False, False
+        wholes, lacks, learns_unknown = [], False, False
         for (_, spans), (ids, offsets, lacks_characters) in zip(renderings, parts, strict=True):
             learned = np.zeros(len(ids), bool)
             for start, end in spans:
                 learned |= (offsets[:, 1] > start) & (offsets[:, 0] < end)
             lacks |= lacks_characters
-            learns_unknown |= lacks_characters and unknown in ids[learned]
+            learns_unknown |= lacks_characters and self._tokenizer.unk_token_id in ids[learned]
             before, after = (self._frame.before(ids), self._frame.after(ids)) if isinstance(row, Pair) else ([], [])
             flags = np.concatenate([np.zeros(len(before), bool), learned, np.ones(len(after), bool)])
             wholes.append((np.concatenate([before, ids, after]).astype(np.int64), flags))
@@ -193,7 +195,7 @@ class Encoder:
 
     def _check_known(self, row: Row, ids: Ids) -> None:
         """Some tokenizers have spare tokens that their model lacks, which do no harm until they are used."""
-        if len(ids) and (highest := int(ids.max())) >= self._vocabulary_size:
+        if self._has_spare_tokens and len(ids) and (highest := int(ids.max())) >= self._vocabulary_size:
             raise InvalidData(
                 f"{row.where}: {self._tokenizer.convert_ids_to_tokens(highest)} is token {highest}, "
                 f"and the model has only {self._vocabulary_size} tokens. Use tokens that it has, or call its "

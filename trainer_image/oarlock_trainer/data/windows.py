@@ -11,6 +11,7 @@ import numpy.typing as npt
 
 WINDOW_CHARACTERS = 1 << 16
 _OVERLAP_TOKENS = 64
+_NO_OFFSETS = np.zeros((0, 2), np.int64)
 
 
 class Encoded(NamedTuple):
@@ -41,12 +42,13 @@ class Encoding:
         return Encoded(np.concatenate(ids), np.concatenate(offsets), any(lacks))
 
     def _encoded(self, text: str, encoding: Any, with_offsets: bool) -> Encoded:
-        ids = np.array(encoding.ids, np.int64)
-        unknown = np.flatnonzero(ids == self._unknown_id)
-        offsets = np.array(encoding.offsets if with_offsets or len(unknown) else [], np.int64).reshape(-1, 2)
-        # Some corpora spell the unknown token out, and in GPT-2 it is also the end token.
-        lacks = any(text[start:end].strip() != self._tokenizer.unk_token for start, end in offsets[unknown])
-        return Encoded(ids, offsets, lacks)
+        ids, lacks = encoding.ids, False
+        if self._unknown_id is not None and self._unknown_id in ids:
+            # Some corpora spell the unknown token out, and in GPT-2 it is also the end token.
+            spans = (span for token, span in zip(ids, encoding.offsets, strict=True) if token == self._unknown_id)
+            lacks = any(text[start:end].strip() != self._tokenizer.unk_token for start, end in spans)
+        offsets = np.array(encoding.offsets, np.int64).reshape(-1, 2) if with_offsets else _NO_OFFSETS
+        return Encoded(np.array(ids, np.int64), offsets, lacks)
 
 
 class Stream:
