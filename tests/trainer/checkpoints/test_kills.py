@@ -78,14 +78,14 @@ def attempt(folder, kill_at):
 
 def test_nothing_is_committed_or_pruned_before_it_is_on_disk(tmp_path, peers):
     _, journal = attempt(tmp_path, kill_at=None)
-    order = [line for line in journal if line.startswith(("fsync", "rename step", "rename final"))]
+    order = [line for line in journal if line.startswith(("fsync", "rename step", "rename final", "rename replaced"))]
     order = ["fsync draft" if line.startswith("fsync w2-") else line for line in order]
     assert order[:7] == [
         *("fsync writers", "fsync shard.pt", "fsync manifest.json", "fsync draft"),
         *("rename step-000002-w2", "fsync volume", "rename step-000001-w1"),
     ]
     assert {"fsync shard.pt", "fsync oarlock.json", "fsync draft"} == set(order[7:-3])
-    assert order[-3:] == ["rename final", "rename final", "fsync volume"]
+    assert order[-3:] == ["rename replaced", "rename final", "fsync volume"]
 
 
 @pytest.mark.slow
@@ -101,11 +101,9 @@ def test_a_kill_before_each_change_to_the_volume_loses_nothing(tmp_path, peers):
         assert all(entry.manifest.content_problem(entry.folder) is None for entry in found.entries)
         if committed == 2:
             assert load_tensors(choice.entry.folder / "shard.pt").tolist() == [0, 1, 2, 3]
-        # The earlier model leaves by one rename, and the new one comes by another.
-        final = root / "final/shard.pt"
-        model = final.read_text() if final.exists() else None
-        assert model == ["model 1", None, "model 2"][journal.count("rename final")]
-        assert found.finished(2) == (model == "model 2")
+        # The earlier model comes back, unless the new one has taken its place.
+        step = 2 if "rename final" in journal else 1
+        assert ((root / "final/shard.pt").read_text(), found.completion.step) == (f"model {step}", step)
 
 
 def kill_during_a_save(rank, fraction):
