@@ -171,6 +171,22 @@ def test_a_restart_reads_no_data_and_the_same_rows_in_another_file_are_the_same_
     assert "Tokenising" not in project.train(data={"train": moved}).output
 
 
+def test_a_new_evaluation_set_does_not_have_the_training_data_read_again(project):
+    def forbid_reading_it(path=project.data):
+        from oarlock_trainer.checkpoints import files
+
+        def measure(one, real=files.measure):
+            assert one != path, "the training data was read"
+            return real(one)
+
+        files.measure = measure
+
+    held_out = {"eval": write_rows(project.folder / "eval.jsonl", CHATS[:3])}
+    project.train([trust_new_files, stop_after(1)])
+    project.train([trust_new_files, forbid_reading_it, stop_after(2)], data=held_out)
+    assert steps_trained(project.train(forbid_reading_it, data=held_out)) == [3, 4]
+
+
 def test_a_template_that_prints_the_date_keeps_the_runs_first_day(project):
     spec = project.job(
         model={"chatTemplate": "{{ strftime_now('%d %b %Y') }}" + TEMPLATE}, data={"sequenceLength": 120}

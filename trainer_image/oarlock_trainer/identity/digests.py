@@ -38,6 +38,7 @@ class Digests:
         self._used: dict[str, Any] = {}
         with contextlib.suppress(*files.MISSING, ValueError, TypeError):
             self._stored = dict(json.loads(self._path.read_bytes()))
+        self._written = self._stored
 
     def of_files(self, paths: Iterable[Path]) -> list[str]:
         stamps = {path: stamp(path) for path in paths}
@@ -63,7 +64,7 @@ class Digests:
 
     def keep(self) -> None:
         """Only time is lost if it cannot be written."""
-        if self._used.items() <= self._stored.items():
+        if self._used.items() <= self._written.items():
             return
         draft = self._path.with_name(f".{uuid.uuid4().hex}")
         with contextlib.suppress(OSError):
@@ -73,4 +74,4 @@ class Digests:
                 draft.replace(self._path)
             finally:
                 draft.unlink(missing_ok=True)
-            self._stored = dict(self._used)
+            self._written = dict(self._used)
