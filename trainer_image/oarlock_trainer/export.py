@@ -36,7 +36,7 @@ def write(
 ) -> None:
     """With LoRA, `folder` gets the merged model and `adapter/` in it the adapter. Without `state`, all but weights."""
     unset_hf_deepspeed_config()  # Or ZeRO-3 would split this copy too.
-    base, model = _skeleton(blueprint, dtype)
+    base, model = blueprint.without_values(dtype)
     if state is not None:
         model.load_state_dict(state, assign=True)
     _untie_adapted_layers(base)
@@ -75,7 +75,7 @@ def check_stops_can_be_learned(spec: Trainer, blueprint: Blueprint, stop_tokens:
     """A base model's chat tokens often share one row of the output layer, which adapters elsewhere cannot part."""
     if not (spec.lora and blueprint.folder):
         return
-    base, model = _skeleton(blueprint, torch.float32)
+    base, model = blueprint.without_values(torch.float32)
     head = base.get_output_embeddings()
     if hasattr(head, "base_layer") or (name := export_weights.stored_name(base, head.weight, blueprint)) is None:
         return
@@ -108,14 +108,6 @@ def side_files(blueprint: Blueprint) -> list[Path]:
 
 def _tokenizer_files(folder: Path) -> list[Path]:
     return [*tokenizer.files(folder), *folder.glob("*.spm"), *folder.glob("chat_template.json")]
-
-
-def _skeleton(blueprint: Blueprint, dtype: torch.dtype) -> tuple[Any, Any]:
-    """The model, and the same with its adapters."""
-    with torch.device("meta"):
-        base = blueprint.skeleton(dtype)
-        base.tie_weights()
-        return base, blueprint.adapted(base)
 
 
 def _generation_config(model: Any, spec: Trainer, blueprint: Blueprint, stop_tokens: Collection[int]) -> dict[str, Any]:

@@ -43,13 +43,10 @@ def as_stored(model: Any, blueprint: Blueprint, dtype: torch.dtype, with_values:
         return whole, tensors
     # By the source's own config: layers that `model.config` has removed are not to come back.
     source = _skeleton(type(whole), _source_config(whole, blueprint), dtype)
-    known, name_in_model = source.state_dict(), _renaming(source)
-    others = [
-        name
-        for name in weights.shapes(blueprint.folder)
-        if not (name_in_model(name) in known and name_in_model(name).startswith(parts)) and not name.endswith(_BUFFERS)
-    ]
-    return whole, (weights.read(blueprint.folder, set(others)) if with_values else {}) | tensors
+    trained, name_in_model = {name for name in source.state_dict() if name.startswith(parts)}, _renaming(source)
+    stored = weights.shapes(blueprint.folder)
+    others = {name for name in stored if name_in_model(name) not in trained and not name.endswith(_BUFFERS)}
+    return whole, (weights.read(blueprint.folder, others) if with_values else {}) | tensors
 
 
 def stored_name(model: Any, weight: torch.Tensor, blueprint: Blueprint) -> str | None:

@@ -36,7 +36,7 @@ def fetch(field: str, name: str, revision: str, caches: Path, weights: bool, pin
     if (folder / _COMPLETE).exists():  # So a restart needs no hub, and a branch that moves cannot change the run.
         return Fetched(folder, (folder / _COMPLETE).read_text().strip())
     with explained(field, name), activity.watch(f"Downloading {name}"):
-        if huggingface_hub.is_offline_mode():
+        if is_offline():
             folder = Path(huggingface_hub.hf_hub_download(name, "config.json", revision=pinned or revision)).parent
             return Fetched(folder, folder.name)
         info = huggingface_hub.model_info(name, revision=pinned or revision)
@@ -45,9 +45,8 @@ def fetch(field: str, name: str, revision: str, caches: Path, weights: bool, pin
             raise InvalidConfig(f"{field}: {name} has no weights in safetensors or PyTorch format")
         huggingface_hub.snapshot_download(name, revision=info.sha, local_dir=folder, allow_patterns=wanted)
         for index in folder.glob("model.safetensors.index.json") if weights else ():
-            if others := set(json.loads(index.read_bytes())["weight_map"].values()) - set(
-                wanted
-            ):  # such as a draft head
+            listed = set(json.loads(index.read_bytes())["weight_map"].values())
+            if others := listed - set(wanted):  # such as a draft head
                 huggingface_hub.snapshot_download(name, revision=info.sha, local_dir=folder, allow_patterns=[*others])
     (folder / _COMPLETE).write_text(f"{info.sha}\n")
     return Fetched(folder, info.sha)
@@ -55,7 +54,7 @@ def fetch(field: str, name: str, revision: str, caches: Path, weights: bool, pin
 
 def newer_commit(field: str, name: str, revision: str, pinned: str, weights: bool) -> str | None:
     """What `revision` names now, if any file that a job would download differs from that in `pinned`."""
-    if huggingface_hub.is_offline_mode():
+    if is_offline():
         return None
 
     def contents(commit: str) -> dict[str, object]:
@@ -93,7 +92,7 @@ def explained(field: str, name: str) -> Iterator[None]:
     except errors.HFValidationError as error:
         raise InvalidConfig(f"{field}: {name} is neither a folder nor a hub name: {one_line(error)}") from None
     except errors.LocalEntryNotFoundError:
-        if not huggingface_hub.is_offline_mode():
+        if not is_offline():
             raise
         raise InvalidConfig(f"{field}: {name} is not in the local cache, and HF_HUB_OFFLINE is set") from None
     except errors.HfHubHTTPError as error:

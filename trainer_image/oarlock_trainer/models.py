@@ -16,7 +16,7 @@ from transformers.integrations import is_deepspeed_zero3_enabled
 
 from oarlock.api.trainer import Trainer
 from oarlock_agent import client
-from oarlock_trainer import devices, hub, layer_drop, model_config, tokenizer, weights, zero3
+from oarlock_trainer import devices, hub, layer_drop, model_config, tokenizer, zero3
 from oarlock_trainer.checkpoints.provenance import ModelRecord
 from oarlock_trainer.errors import InvalidConfig, blamed_on
 
@@ -176,11 +176,15 @@ class Blueprint:
 
     def count_parameters(self) -> tuple[int, int]:
         """All of them, and the trained ones. No memory is taken."""
-        with torch.device("meta"):
-            model = self.skeleton(torch.float32)
-            model.tie_weights()
-            parameters = list(self.adapted(model).parameters())
+        parameters = list(self.without_values(torch.float32)[1].parameters())
         return sum(p.numel() for p in parameters), sum(p.numel() for p in parameters if p.requires_grad)
+
+    def without_values(self, dtype: torch.dtype) -> tuple[Any, Any]:
+        """The model on the meta device, and the same with its adapters."""
+        with torch.device("meta"):
+            base = self.skeleton(dtype)
+            base.tie_weights()
+            return base, self.adapted(base)
 
     def skeleton(self, dtype: torch.dtype) -> Any:
         with no_init_weights(), blamed_on("trainer.model.config"):
@@ -214,7 +218,6 @@ class Blueprint:
 
     def _pretrained(self, dtype: torch.dtype) -> Any:
         assert self.folder
-        weights.files(self.folder)
         with (
             blamed_on("trainer.model", ValueError, ImportError, safetensors.SafetensorError),
             zero3.loading() if is_deepspeed_zero3_enabled() else contextlib.nullcontext(),

@@ -87,10 +87,11 @@ class Checkpoints:
         self._state.before_each_update(self._wait_for_the_copy)
         self._eval_set, self._losses = eval_set, retention.losses_on(eval_set, self._kept)
         own = self._own.entry.manifest if self._own.entry else None
-        self._lowest = own.lowest if own and own.eval_set == eval_set else None
-        if own and own.provenance is None and eval_set and own.eval_set == eval_set:
-            self._lowest = self._peers.leader(lambda: logged.lowest(self._root, own.step))
-        self.is_evaluated = bool(own and own.eval_set == eval_set and own.eval_loss is not None)
+        rated = own if own and own.eval_set == eval_set else None
+        self._lowest = rated.lowest if rated else None
+        if rated and rated.provenance is None and eval_set:
+            self._lowest = self._peers.leader(lambda: logged.lowest(self._root, rated.step))
+        self.is_evaluated = bool(rated and rated.eval_loss is not None)
         """Whether the starting point has a loss on this evaluation set."""
         if self._start and not self._own.entry and not self._peers.leader(self._start.folder.exists):
             # The other job still runs, and has pruned it while the model was being built.

@@ -135,10 +135,8 @@ def _candidates(source: Path, start_from: StartFrom) -> list[Entry]:
         best, lowest = retention.best(entries), retention.lowest(entries)
         if not any(entry.manifest.provenance for entry in entries if entry.manifest):
             lowest = logged.lowest(source, entries[0].step) or lowest
-        chosen, lack = (
-            [best] if best and lowest and lowest.step == best.step else [],
-            "no checkpoint with an evaluation loss",
-        )
+        chosen = [best] if best and lowest and lowest.step == best.step else []
+        lack = "no checkpoint with an evaluation loss"
         if lowest:
             lack = f"not kept its best step, {lowest.step}, whose evaluation loss was {lowest.loss:.4g}"
     else:

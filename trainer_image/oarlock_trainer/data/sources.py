@@ -61,7 +61,9 @@ class Files:
             top = os.path.commonpath(self.paths)
             names = {path: str(path.relative_to(top)) for path in self.paths}
             training = [path for path in with_rows if _TRAINING_SPLIT.fullmatch(names[path])]
-            held_out = [path for path in with_rows if _HELD_OUT_SPLIT.fullmatch(names[path]) and path not in training]
+            held_out = [
+                path for path in sorted(set(with_rows) - set(training)) if _HELD_OUT_SPLIT.fullmatch(names[path])
+            ]
             if training and held_out and not re.search(r"[?\[]", self.name):
                 raise InvalidData(
                     f"{self.field}: {self.name} holds two splits, {names[training[0]]} and {names[held_out[0]]}. Name "
@@ -86,10 +88,10 @@ class HubDataSet:
     def full_name(self) -> str:
         return f"{self.name}{f':{self.subset}' if self.subset else ''}@{self.split}"
 
-    def at_its_commit(self) -> "HubDataSet":
+    def commit(self) -> str:
         try:
             with hub.explained(self.field, self.name):
-                return replace(self, revision=str(huggingface_hub.dataset_info(self.name, revision=self.revision).sha))
+                return str(huggingface_hub.dataset_info(self.name, revision=self.revision).sha)
         except (InvalidConfig, huggingface_hub.errors.OfflineModeIsEnabled) as error:
             raise self._not_there(error) from None
 

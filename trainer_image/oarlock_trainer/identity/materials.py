@@ -153,14 +153,16 @@ class _Gathering:
         self._blueprint.check_before_a_new_run()
         export.rehearse(self._spec, self._blueprint, devices.DTYPES[str(self._spec.precision)])
         if not self._found.entries:  # First, so that new caches get the room of old ones.
-            used = [self._caches.cache_name(source) for source in (self._train, self._eval) if source]
+            used = [
+                self._caches.cache_name(self._caches.content(source)) for source in (self._train, self._eval) if source
+            ]
             cache.remove_unused(self._root / CACHES, used)
 
     def _identified(self, needs_cache: bool) -> Provenance:
         earlier, newest = self._earlier, self._newest
         saved = Saved(newest.step, earlier) if newest and earlier else None
         if saved:  # Before hours of tokenising.
-            reruns.check_model(self._root, saved, saved.provenance.model_copy(update={"model": self._model}))
+            reruns.check_model(self._root, saved, self._model)
         old_train, old_eval = (earlier.train, earlier.eval) if earlier else (None, None)
         held_out = self._caches.record(self._eval, old_eval, needs_cache) if self._eval else None
         now = self._provenance(self._caches.record(self._train, old_train, needs_cache), held_out)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from oarlock_trainer.checkpoints import lineage
-from oarlock_trainer.checkpoints.provenance import Change, Provenance
+from oarlock_trainer.checkpoints.provenance import Change, ModelRecord, Provenance
 from oarlock_trainer.checkpoints.resume import START_AFRESH, another_run
 from oarlock_trainer.errors import CheckpointUnusable
 
@@ -21,10 +21,10 @@ class Saved(NamedTuple):
         return [*lineage.changes(self.provenance, now, self.step), *self.other_changes]
 
 
-def check_model(root: Path, saved: Saved, now: Provenance) -> None:
-    was, model = saved.provenance.model, now.model
+def check_model(root: Path, saved: Saved, model: ModelRecord) -> None:
+    was, name = saved.provenance.model, saved.provenance.trainer["model"].get("nameOrPath")
     parts = {
-        f"the weights in {now.trainer['model'].get('nameOrPath')} have changed": was.weights != model.weights,
+        f"the weights in {name} have changed": was.weights != model.weights,
         "the model's config.json has changed": was.config != model.config,
         "the tokenizer's vocabulary has changed": was.vocabulary != model.vocabulary,
     }

@@ -40,7 +40,7 @@ class TokenCaches:
         commit = self.known.recall(key)
         if commit is None and earlier and earlier.source == f"{source.full_name}#{source.revision}":
             commit = earlier.content.partition("#")[2]
-        commit = commit or source.at_its_commit().revision
+        commit = commit or source.commit()
         self.known.remember(key, commit)
         return dataclasses.replace(source, asked=source.revision, revision=commit)
 
@@ -65,8 +65,8 @@ class TokenCaches:
             [content, model.tokenizer_identity, model.chat_template, model.vocabulary_size, self.spec.task, shaping]
         )
 
-    def cache_name(self, source: Source) -> str:
-        return f"tokens-{digests.of_value([_READING_VERSION, self.inputs(self.content(source))])}"
+    def cache_name(self, content: str) -> str:
+        return f"tokens-{digests.of_value([_READING_VERSION, self.inputs(content)])}"
 
     def record(self, source: Source, earlier: DataRecord | None, needs_cache: bool) -> DataRecord:
         content = self.content(source)
@@ -80,7 +80,7 @@ class TokenCaches:
                 if needs_cache and tally:
                     _log(source, tally)
                 return earlier.model_copy(update={"source": name, "left_out": left_out})
-        folder, date = self.folder / self.cache_name(source), earlier.date if earlier else None
+        folder, date = self.folder / self.cache_name(content), earlier.date if earlier else None
         tally = cache.summary(folder)
         if tally is None or date not in (None, tally.date):
             tally = self._tokenise(source, folder, date)

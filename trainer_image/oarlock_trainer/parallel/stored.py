@@ -1,6 +1,5 @@
 """Pretrained weights, read one at a time, so that a rank never touches those of other stages."""
 
-import json
 import pickle
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +10,7 @@ import safetensors
 import torch
 
 from oarlock_agent import client
+from oarlock_trainer import weights
 from oarlock_trainer.errors import InvalidConfig, blamed_on
 from oarlock_trainer.parallel.families import HEAD, Family
 
@@ -26,7 +26,7 @@ class StoredWeights:
         self._shapes: dict[str, list[int]] = {}
         self._model, self._ends = model, (f"{family.embedding}.weight", f"{HEAD}.weight")
         with blamed_on("trainer.model.nameOrPath", *_DAMAGE):
-            for path in _files(folder):
+            for path in weights.files(folder):
                 self._open(path)
         if model.config.tie_word_embeddings:  # Either name may be the one that was kept.
             for name, other in (self._ends, self._ends[::-1]):
@@ -64,13 +64,3 @@ class StoredWeights:
         prefix = f"{self._model.base_model_prefix}."  # A model saved without its output layer lacks it, as GPT-2 does.
         name = key if key.startswith((prefix, HEAD)) else prefix + key
         self._readers[name], self._shapes[name] = reader, shape
-
-
-def _files(folder: Path) -> list[Path]:
-    """Those that transformers would load."""
-    for name in ("model.safetensors", "pytorch_model.bin"):
-        if (folder / name).is_file():
-            return [folder / name]
-        if (index := folder / f"{name}.index.json").is_file():
-            return sorted({folder / shard for shard in json.loads(index.read_bytes())["weight_map"].values()})
-    raise InvalidConfig(f"trainer.model.nameOrPath: {folder} has no weights in safetensors or PyTorch format")
