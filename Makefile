@@ -5,7 +5,7 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 TAG ?= $(VERSION)
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --disable-pip-version-check
-SANDBOX := $(BIN)/python -m tests.sandbox
+SANDBOX := $(BIN)/python -m sandbox
 IMAGE_PREFIX := $(if $(REGISTRY),$(REGISTRY:/=)/)oarlock
 
 # The first that works: a docker client may have no engine behind it.
@@ -21,7 +21,7 @@ help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "  make %-10s %s\n", $$1, $$2}'
 
 demo: venv ## Train on a local cluster, kill a worker, and watch the job recover; without root, on processes
-	@$(BIN)/python -m tests.demo
+	@$(BIN)/python -m demo
 
 test: peers ## Run the unit, trainer and short cluster suites
 	$(BIN)/python -m pytest -m "not slow" $(ARGS)
@@ -60,7 +60,7 @@ up: venv ## Start the local cluster with the operator, or update it after a chan
 	@$(SANDBOX) up
 
 prometheus: up ## Add a Prometheus that scrapes the operator to the local cluster
-	@$(BIN)/python -m tests.e2e.prometheus
+	@$(BIN)/python -m sandbox.prometheus
 
 down: ## Stop the local cluster
 	@if [ -x $(BIN)/python ]; then $(SANDBOX) down; fi

@@ -7,8 +7,8 @@ from typing import Any
 import yaml
 
 from oarlock.api.base import Json
-from tests.e2e.cluster import Cluster
-from tests.sandbox.layout import REPOSITORY
+from sandbox.cluster import Cluster
+from sandbox.kubernetes.layout import REPOSITORY
 
 NAME = "bench"
 SPEC = yaml.safe_load((REPOSITORY / "examples/tiny.yaml").read_text())["spec"]

@@ -14,12 +14,11 @@ import yaml
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tests.e2e import faults
-from tests.e2e.cluster import Cluster
-from tests.e2e.jobs import Job
-from tests.e2e.prometheus import Prometheus
-from tests.sandbox import lifecycle
-from tests.sandbox.layout import REPOSITORY, State
+from sandbox.cluster import Cluster
+from sandbox.jobs import Job
+from sandbox.kubernetes import lifecycle
+from sandbox.kubernetes.layout import REPOSITORY, State
+from sandbox.prometheus import Prometheus
 
 PATIENCE_SECONDS = 1800
 INK, FAULT = "#1f2d3d", "#c8372d"
@@ -62,7 +61,7 @@ def train(cluster: Cluster, steps: int, spared_node: str) -> Job:
     reach(0.2)
     cluster.signal_worker(job.pod_names()[-1])
     reach(0.45)
-    faults.evict(cluster, job.pod_names()[0])
+    cluster.evict(job.pod_names()[0])
     reach(0.7)
     node = next(node for node in job.nodes() if node != spared_node)
     cluster.kill(node)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from benchmarks.workloads import Workload
 from oarlock.api.base import Json
-from tests.trainer import harness
+from sandbox import harness
 
 PEERS = harness.REPOSITORY / ".venv/peers"
 

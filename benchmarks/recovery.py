@@ -17,9 +17,9 @@ from pathlib import Path
 from benchmarks.contenders import Contender, IndexedJob, JobSet, Oarlock, Torchrun
 from benchmarks.figures import Figures
 from oarlock.api.base import Json
-from tests.e2e.cluster import Cluster
-from tests.sandbox import hub, lifecycle
-from tests.sandbox.layout import State
+from sandbox.cluster import Cluster
+from sandbox.kubernetes import hub, lifecycle
+from sandbox.kubernetes.layout import State
 
 _STEPS_BETWEEN_FAULTS = 30  # past a checkpoint
 

@@ -26,10 +26,10 @@ from benchmarks.stand_ins import ADDRESSES, Api, StandIns
 from oarlock.api.base import PLURAL
 from oarlock.controller.kube import path
 from oarlock.resources.pod import AGENT_PORT
-from tests.e2e.cluster import Cluster
-from tests.e2e.jobs import manifest
-from tests.sandbox import hub, lifecycle
-from tests.sandbox.layout import OPERATOR_NAMESPACE, RELEASE, State
+from sandbox.cluster import Cluster
+from sandbox.jobs import manifest
+from sandbox.kubernetes import hub, lifecycle
+from sandbox.kubernetes.layout import OPERATOR_NAMESPACE, RELEASE, State
 
 UNSCHEDULED = {"schedulerName": "nobody"}
 STATE = State(State.default().root / "scale")

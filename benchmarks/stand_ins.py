@@ -15,7 +15,7 @@ from oarlock.api.base import Json
 from oarlock.api.job import JOB_UID_LABEL, MAIN_CONTAINER, ORDER_ANNOTATION
 from oarlock.api.status import format_time
 from oarlock_agent.protocol import Action, Order, Outcome, Report, State, WorkerFailure
-from tests.sandbox import layout
+from sandbox.kubernetes import layout
 
 ADDRESSES = ipaddress.ip_network("10.216.0.0/16")
 

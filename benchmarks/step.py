@@ -17,7 +17,7 @@ from pathlib import Path
 from benchmarks import race
 from benchmarks.figures import Figures
 from benchmarks.workloads import Workload, llama
-from tests.trainer import harness
+from sandbox import harness
 
 RELEASE = "7c46244"
 SMOL_LM_2 = llama(576, 1536, 30, 9, 3, 49152)

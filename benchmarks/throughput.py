@@ -20,8 +20,8 @@ import torch
 from benchmarks.figures import Figures
 from oarlock.api.base import Json
 from oarlock_agent.protocol import Outcome
-from tests.agent.agents import Agent
-from tests.trainer import harness
+from sandbox import harness
+from sandbox.agents import Agent
 
 OURS, BARE, TRAINER = "Oarlock", "bare_loop", "hugging_face_trainer"
 # Hidden size, layers, sequence length, and steps between logged lines. The time to the first line is warm-up.

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from oarlock.api.base import Json
-from tests.trainer import harness
+from sandbox import harness
 
 
 def llama(hidden: int, inner: int, layers: int, heads: int, shared: int, vocabulary: int, tied: bool = True) -> Json:

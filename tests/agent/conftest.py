@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from tests.agent.agents import Agent
-from tests.sandbox import tools
-from tests.sandbox.system import SandboxError
+from sandbox.agents import Agent
+from sandbox.kubernetes import tools
+from sandbox.kubernetes.system import SandboxError
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from oarlock_agent.protocol import EXIT_TERMINATED, Action, Order, Outcome, State
-from tests.agent.agents import wait_for
+from sandbox.agents import wait_for
 
 FOREVER = "import time; print('ready'); time.sleep(3600)"
 NCCL_ABORT = """

@@ -9,7 +9,7 @@ import tempfile
 import threading
 import time
 
-from tests.sandbox.layout import REPOSITORY
+from sandbox.kubernetes.layout import REPOSITORY
 
 PATIENCE_SECONDS = 300
 SOURCES = f"{REPOSITORY / 'operator'}:{REPOSITORY / 'trainer_image'}"

@@ -15,12 +15,12 @@ from hypothesis import strategies as st
 from oarlock.api import crd
 from oarlock.cli.manifests import documents, rules, validation
 from oarlock.cli.terminal import UserError
+from sandbox.jobs import manifest
+from sandbox.kubernetes.layout import REPOSITORY
 from tests.cli import spellings
 from tests.cli.process import Command
 from tests.cli.spellings import CLEAN, JOB, changed
-from tests.e2e.jobs import manifest
 from tests.e2e.test_validation import REFUSED as REFUSED_BY_THE_SERVER
-from tests.sandbox.layout import REPOSITORY
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ import json
 import pytest
 import yaml
 
-from tests.e2e.jobs import manifest
+from sandbox.harness import LLAMA
+from sandbox.jobs import manifest
 from tests.trainer.data.chats import TEMPLATE, TWO_TURNS, WITH_A_CALL, assistant, user, words
-from tests.trainer.harness import LLAMA
 from tests.trainer.specimens import write_rows
 
 

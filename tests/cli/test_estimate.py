@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from oarlock.cli.sizing import counting
+from sandbox.jobs import manifest
 from tests.cli.process import SOURCES, Command
-from tests.e2e.jobs import manifest
 
 LLAMA = {"model_type": "llama", "hidden_size": 128, "intermediate_size": 384, "num_hidden_layers": 2}
 MODEL = {"config": LLAMA | {"num_attention_heads": 4}}
@@ -153,7 +153,7 @@ def real(*marks, ranks=2, **trainer):
     ],
 )
 def test_the_estimate_is_within_a_tenth_of_a_real_checkpoint(estimate, tmp_path, ranks, trainer):
-    from tests.trainer import harness
+    from sandbox import harness
 
     given = harness.job(checkpoint={"everySteps": 1}, steps=1, **{"model": MODEL} | trainer)
     harness.train(given, tmp_path / "volume", ranks)

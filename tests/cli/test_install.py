@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from sandbox.jobs import manifest
+from sandbox.kubernetes.layout import REPOSITORY
 from tests.cli.process import Command
 from tests.cli.test_convert import PYTORCH_JOB
-from tests.e2e.jobs import manifest
-from tests.sandbox.layout import REPOSITORY
 
 
 def call(*command):

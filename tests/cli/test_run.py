@@ -11,9 +11,10 @@ import psutil
 import pytest
 import yaml
 
+from sandbox.jobs import manifest, variables
 from tests.cli.process import Command
 from tests.e2e import light
-from tests.e2e.jobs import HOLD_AT, LIGHT_STEPS, manifest, variables
+from tests.e2e.light_job import HOLD_AT, LIGHT_STEPS
 
 
 def config_map(name, **data):

@@ -7,10 +7,10 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from sandbox.cluster import Cluster, WaitTimeout
+from sandbox.kubernetes import lifecycle, tools
+from sandbox.kubernetes.layout import OPERATOR_NAMESPACE, RELEASE, State
 from tests.cli.process import Command
-from tests.e2e.cluster import Cluster, WaitTimeout
-from tests.sandbox import lifecycle, tools
-from tests.sandbox.layout import OPERATOR_NAMESPACE, RELEASE, State
 
 
 @pytest.fixture(scope="session")

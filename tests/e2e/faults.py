@@ -5,9 +5,9 @@ from pathlib import Path
 
 import psutil
 
-from tests.e2e.jobs import mount_scripts, variables
-from tests.sandbox import images, lifecycle
-from tests.sandbox.layout import OPERATOR_NAMESPACE, RELEASE
+from sandbox.jobs import mount_scripts, variables
+from sandbox.kubernetes import images, lifecycle
+from sandbox.kubernetes.layout import OPERATOR_NAMESPACE, RELEASE
 
 FIRST, LAST = 0, 1
 SLOW_FROM = 13
@@ -17,12 +17,6 @@ def sabotaged(cluster, mounts=(), **fault):
     """The fields of a spec that bring saboteur.py into a job."""
     mount = mount_scripts(cluster, {"sitecustomize.py": Path(__file__).with_name("saboteur.py").read_text()})
     return {"mounts": [*mounts, mount], "env": variables(PYTHONPATH=mount["path"], SLOW_FROM=SLOW_FROM, **fault)}
-
-
-def evict(cluster, pod):
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
-    url = f"/api/v1/namespaces/{cluster.namespace}/pods/{pod}/eviction"
-    cluster.request("POST", url, json=eviction).raise_for_status()
 
 
 def drain(cluster, node):

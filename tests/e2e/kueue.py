@@ -8,10 +8,10 @@ import shutil
 
 import yaml
 
+from sandbox.kubernetes import control
+from sandbox.kubernetes.layout import OPERATOR_NAMESPACE
+from sandbox.kubernetes.system import last_lines, spawn
 from tests.e2e.room import SLOT
-from tests.sandbox import control
-from tests.sandbox.layout import OPERATOR_NAMESPACE
-from tests.sandbox.system import last_lines, spawn
 
 API_VERSION = "kueue.x-k8s.io/v1beta2"
 _WEBHOOK_PORT = 9443  # in the sandbox's own network namespace

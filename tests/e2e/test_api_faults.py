@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
+from sandbox.kubernetes import hub
 from tests.e2e import faults, light
-from tests.e2e.jobs import LightJob
-from tests.sandbox import hub
+from tests.e2e.light_job import LightJob
 
 PROXY_PORT, OPERATOR_PORT = 18001, 18002  # in the sandbox's own network
 HEALTH = f"""

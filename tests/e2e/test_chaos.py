@@ -4,9 +4,10 @@ import time
 
 import pytest
 
+from sandbox.jobs import variables
 from tests.e2e import faults
 from tests.e2e.faults import FIRST, LAST
-from tests.e2e.jobs import HOLD_AT, LightJob, variables
+from tests.e2e.light_job import HOLD_AT, LightJob
 
 pytestmark = pytest.mark.slow
 

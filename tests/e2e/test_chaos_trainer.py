@@ -5,9 +5,9 @@ import json
 import pytest
 import safetensors.numpy
 
+from sandbox.jobs import Job, manifest
 from tests.e2e import faults
 from tests.e2e.faults import FIRST, LAST, SLOW_FROM
-from tests.e2e.jobs import Job, manifest
 from tests.e2e.training import MODEL, SAVE_EVERY, STEPS, crawling, logged_steps, training, undisturbed_weights, weights
 
 pytestmark = pytest.mark.slow
@@ -65,7 +65,7 @@ def test_an_eviction_saves_first_and_replaces_one_pod(cluster, victim, stage):
     job = crawling(cluster, stage)
     pods = job.pod_names()
 
-    faults.evict(cluster, pods[victim])
+    cluster.evict(pods[victim])
 
     assert check_outcome(job, stage, "Disrupted", restarts=0)["pod"] == pods[victim]
     assert logged_steps(job) == list(range(1, STEPS + 1))

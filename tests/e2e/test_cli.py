@@ -7,12 +7,13 @@ import pytest
 import yaml
 
 from oarlock.cli.manifests import documents, validation
+from sandbox.jobs import Job, manifest, mount_scripts
+from sandbox.kubernetes.layout import REPOSITORY
 from tests.cli import spellings
 from tests.cli.process import Command
 from tests.cli.test_convert import KUBEFLOWS_OWN, PYTORCH_JOB, kubeflow_example
 from tests.e2e import light
-from tests.e2e.jobs import HOLD_AT, LIGHT_STEPS, Job, LightJob, manifest, mount_scripts
-from tests.sandbox.layout import REPOSITORY
+from tests.e2e.light_job import HOLD_AT, LIGHT_STEPS, LightJob
 
 
 def stored_by_kubectl(sandbox, folder, contents):

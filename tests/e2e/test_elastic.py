@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.e2e.jobs import HOLD_AT, Job, LightJob, manifest, mount_scripts, variables
+from sandbox.jobs import Job, manifest, mount_scripts, variables
+from sandbox.kubernetes.layout import REPOSITORY
+from tests.e2e.light_job import HOLD_AT, LightJob
 from tests.e2e.room import cordoned, limit_slots, place, slots
-from tests.sandbox.layout import REPOSITORY
 
 STEPS = 40
 TINY = yaml.safe_load((REPOSITORY / "examples/tiny.yaml").read_text())["spec"]

@@ -9,8 +9,8 @@ import pytest
 import yaml
 from huggingface_hub import snapshot_download
 
-from tests.e2e.jobs import Job
-from tests.sandbox.layout import REPOSITORY
+from sandbox.jobs import Job
+from sandbox.kubernetes.layout import REPOSITORY
 
 FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
 THINGS = ["boat", "river", "coach", "blade", "race", "seat", "bridge", "crew", "wind", "start"]

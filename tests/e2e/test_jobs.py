@@ -6,8 +6,9 @@ from statistics import fmean
 import pytest
 import yaml
 
-from tests.e2e.jobs import SCRIPTS_DIR, Job, LightJob, manifest, mount_scripts, variables
-from tests.sandbox.layout import REPOSITORY
+from sandbox.jobs import SCRIPTS_DIR, Job, manifest, mount_scripts, variables
+from sandbox.kubernetes.layout import REPOSITORY
+from tests.e2e.light_job import LightJob
 
 PLAIN_DDP = """
 import torch, torch.distributed as dist

@@ -9,7 +9,7 @@ import pytest
 from oarlock.api.scheduling import KUEUE_QUEUE_LABEL
 from tests.e2e import faults, kueue
 from tests.e2e.faults import FIRST, LAST
-from tests.e2e.jobs import LightJob
+from tests.e2e.light_job import LightJob
 from tests.e2e.room import SLOT, priority_class, slots
 
 CHECKOUT = os.environ.get("OARLOCK_KUEUE")
@@ -86,7 +86,7 @@ def test_a_replacement_takes_the_place_of_an_evicted_pod_ahead_of_the_queue(clus
     job = admitted(cluster)
     pods, workload = job.pod_names(), workloads(cluster)
 
-    faults.evict(cluster, pods[LAST])
+    cluster.evict(pods[LAST])
 
     job.wait_for_attempt(2)
     assert (set(pods) & set(job.pod_names()), workloads(cluster)) == ({pods[FIRST]}, workload)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.e2e.jobs import HOLD_AT, Job, LightJob, manifest, variables
+from sandbox.jobs import Job, manifest, variables
+from tests.e2e.light_job import HOLD_AT, LightJob
 
 
 def test_a_crash_gives_a_new_attempt_in_the_same_pods(cluster):

@@ -11,11 +11,12 @@ from pathlib import Path
 import pytest
 
 from oarlock.api.status import parse_time
+from sandbox.jobs import Job, manifest, mount_scripts, variables
+from sandbox.kubernetes.chart import ALL_MONITORING, render
+from sandbox.kubernetes.layout import OPERATOR_NAMESPACE
+from sandbox.prometheus import Prometheus
 from tests import monitoring
 from tests.e2e import faults
-from tests.e2e.jobs import Job, manifest, mount_scripts, variables
-from tests.e2e.prometheus import Prometheus
-from tests.sandbox.layout import OPERATOR_NAMESPACE
 
 STEPS, CRASH_AT = 140, 58
 ONLY_ON_GPUS = {"Model FLOPs utilization", "GPU utilization", "GPU memory", "GPU power", "GPU temperature"}
@@ -168,7 +169,7 @@ def test_a_run_through_faults_is_accounted_for_on_every_panel(cluster):
     job.wait_for_phase("Running")
     placed = placed_at(job)
     cluster.wait_for(lambda: logged(job)[-1]["step"] > CRASH_AT + 1, "the crash to be made good", 600)
-    faults.evict(cluster, job.pod_names()[0])
+    cluster.evict(job.pod_names()[0])
     job.wait_for_attempt(3)
     faults.kill_operator(cluster)
     verdicts = f"count(max by (pod) ({of(job, 'pod_straggler')}) and on (pod) {of(job, 'pod_info')})"
@@ -220,7 +221,7 @@ def test_the_monitoring_objects_apply(cluster):
     ]
     cluster.kubectl("apply", "--server-side", *crds)
     cluster.wait_for_crds()
-    rendered = monitoring.render(*monitoring.ALL_ON)
+    rendered = render(*ALL_MONITORING)
     objects = [rendered[kind] for kind in ("PodMonitor", "PrometheusRule", "ConfigMap")]
 
     operator = cluster.in_namespace(OPERATOR_NAMESPACE)

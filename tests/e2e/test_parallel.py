@@ -8,10 +8,10 @@ import sys
 import pytest
 import yaml
 
+from sandbox.cluster import ClusterError
+from sandbox.jobs import Job, manifest
+from sandbox.kubernetes.layout import REPOSITORY
 from tests.e2e import faults
-from tests.e2e.cluster import ClusterError
-from tests.e2e.jobs import Job, manifest
-from tests.sandbox.layout import REPOSITORY
 
 EXAMPLE = yaml.safe_load((REPOSITORY / "examples/pipeline.yaml").read_text())["spec"]
 STEPS = 35

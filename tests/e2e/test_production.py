@@ -6,10 +6,11 @@ import subprocess
 import pytest
 import yaml
 
+from sandbox.cluster import ClusterError
+from sandbox.jobs import Job, manifest, mount_scripts, variables
+from sandbox.kubernetes.layout import OPERATOR_NAMESPACE, RELEASE, REPOSITORY
 from tests.e2e import faults
-from tests.e2e.cluster import ClusterError
-from tests.e2e.jobs import Job, LightJob, manifest, mount_scripts, variables
-from tests.sandbox.layout import OPERATOR_NAMESPACE, RELEASE, REPOSITORY
+from tests.e2e.light_job import LightJob
 
 OPERATOR = f"system:serviceaccount:{OPERATOR_NAMESPACE}:{RELEASE}"
 RESTRICTED = "pod-security.kubernetes.io/enforce=restricted"

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.e2e.jobs import Job, manifest, mount_scripts
+from sandbox.jobs import Job, manifest, mount_scripts
 from tests.e2e.training import MODEL, weights
 
 TEMPLATE = (

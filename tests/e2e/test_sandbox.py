@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.e2e.cluster import ClusterError
+from sandbox.cluster import ClusterError
 
 RESTRICTED = {
     "allowPrivilegeEscalation": False,

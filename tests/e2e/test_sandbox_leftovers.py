@@ -9,9 +9,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.sandbox import cgroups, control, lifecycle
-from tests.sandbox.layout import NODES, REPOSITORY, State
-from tests.sandbox.system import wait_until
+from sandbox.kubernetes import cgroups, control, lifecycle
+from sandbox.kubernetes.layout import NODES, REPOSITORY, State
+from sandbox.kubernetes.system import wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -29,7 +29,7 @@ class Footprint:
 
     def __init__(self, state):
         self.state = state
-        marks = {"tests.sandbox.keeper", str(state.root)}
+        marks = {"sandbox.kubernetes.keeper", str(state.root)}
         (self.keeper,) = [p for p in psutil.process_iter(["cmdline"]) if marks <= set(p.info["cmdline"] or [])]
         self.processes = [self.keeper, *self.keeper.children(recursive=True)]
         self.cgroups = [Path(hierarchy.group) for hierarchy in cgroups.recorded(state)]
@@ -54,7 +54,7 @@ class Footprint:
 
 def command(state, verb):
     environment = os.environ | {"SANDBOX_DIR": str(state.root)}
-    return subprocess.Popen([sys.executable, "-m", "tests.sandbox", verb], cwd=REPOSITORY, env=environment)
+    return subprocess.Popen([sys.executable, "-m", "sandbox", verb], cwd=REPOSITORY, env=environment)
 
 
 @pytest.mark.parametrize("victim", [pytest.param("supervisor", marks=pytest.mark.ci), "keeper", "both"])

@@ -5,9 +5,9 @@ import torch
 import yaml
 from safetensors.torch import load
 
+from sandbox.jobs import Job
+from sandbox.kubernetes.layout import REPOSITORY
 from tests.e2e import faults
-from tests.e2e.jobs import Job
-from tests.sandbox.layout import REPOSITORY
 
 WEIGHTS = {
     "ddp": lambda volume: torch.load(volume / "state.pt")["model"],
@@ -26,7 +26,7 @@ def test_an_evicted_example_loses_no_step(cluster, example):
     evicted = Job(cluster, job | {"metadata": {"name": "evicted"}, "spec": job["spec"] | sabotage})
     evicted.wait_until(lambda status: status["progress"]["step"] >= faults.SLOW_FROM, "the job is midway")
 
-    faults.evict(cluster, evicted.pod_names()[faults.LAST])
+    cluster.evict(evicted.pod_names()[faults.LAST])
 
     status = evicted.wait_until(lambda status: status["recentFailures"], "the eviction is recorded")
     assert status["checkpoint"]["latestStep"] == status["recentFailures"][0]["step"]

@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+from sandbox.jobs import Job
+from sandbox.kubernetes.layout import REPOSITORY
 from tests.e2e import training
-from tests.e2e.jobs import Job, LightJob
+from tests.e2e.light_job import LightJob
 from tests.e2e.room import SLOT, cordoned, limit_slots, place, priority_class, slots
-from tests.sandbox.layout import REPOSITORY
 
 pytestmark = pytest.mark.slow
 

@@ -6,9 +6,9 @@ import re
 import pytest
 import yaml
 
-from tests.e2e.cluster import ClusterError
-from tests.e2e.jobs import manifest
-from tests.sandbox.layout import REPOSITORY
+from sandbox.cluster import ClusterError
+from sandbox.jobs import manifest
+from sandbox.kubernetes.layout import REPOSITORY
 
 TINY = yaml.safe_load((REPOSITORY / "examples/tiny.yaml").read_text())["spec"] | {"suspend": True}
 SCRIPT = {"command": ["python3", "train.py"], "suspend": True}

@@ -3,8 +3,8 @@
 import pytest
 
 from oarlock.api.quantity import parse_bytes
-from tests.e2e.jobs import LightJob
-from tests.sandbox import storage
+from sandbox.kubernetes import storage
+from tests.e2e.light_job import LightJob
 
 pytestmark = [pytest.mark.slow, pytest.mark.ci]
 

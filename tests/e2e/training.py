@@ -2,9 +2,9 @@
 
 import json
 
+from sandbox.jobs import Job, manifest
 from tests.e2e import faults
 from tests.e2e.faults import SLOW_FROM
-from tests.e2e.jobs import Job, manifest
 
 STEPS = 150
 SAVE_EVERY = 10

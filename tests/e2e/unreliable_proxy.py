@@ -13,7 +13,7 @@ from pathlib import Path
 import aiohttp
 from aiohttp import web
 
-from tests.sandbox.layout import HUB_ADDRESS
+from sandbox.kubernetes.layout import HUB_ADDRESS
 
 port, pki, orders = int(sys.argv[1]), Path(sys.argv[2]), Path(sys.argv[3])
 trust = ssl.create_default_context(cafile=pki / "ca.crt")

@@ -15,8 +15,9 @@ from oarlock.api.trainer_input import TrainerInput
 from oarlock.cli.manifests.rules import as_stored
 from oarlock_agent.protocol import Action, Outcome, WorkerFailure
 from oarlock_trainer import tokenizer
-from tests.agent.agents import Agent
-from tests.trainer import harness, specimens
+from sandbox import harness
+from sandbox.agents import Agent
+from tests.trainer import specimens
 from tests.unit import builders
 from tests.unit.simulation import World
 

@@ -16,10 +16,10 @@ from oarlock_trainer.identity import first_release
 from oarlock_trainer.identity.digests import Digests
 from oarlock_trainer.identity.tokens import TokenCaches
 from oarlock_trainer.models import Blueprint
+from sandbox.harness import LLAMA, stop_after
 from tests.released import record
 from tests.trainer.checkpoints.builders import contents
 from tests.trainer.checkpoints.setups import reasons
-from tests.trainer.harness import LLAMA, stop_after
 
 VOLUMES = sorted(record.FOLDER.glob("*/volumes/*.json"))
 

@@ -7,7 +7,8 @@ import torch
 import transformers
 
 from oarlock_trainer import tokenizer
-from tests.trainer import harness, reference
+from sandbox import harness
+from tests.trainer import reference
 
 CONFIGS = {
     "llama": harness.LLAMA,

@@ -7,7 +7,7 @@ import torch
 
 from oarlock_agent import rundir
 from oarlock_agent.timing import Timing
-from tests.trainer.harness import before_step, job, start
+from sandbox.harness import before_step, job, start
 from tests.unit.test_stragglers import named
 
 pytestmark = pytest.mark.slow

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from sandbox.harness import before_step, job, train
 from tests.trainer import reference
-from tests.trainer.harness import before_step, job, train
 from tests.trainer.specimens import ROWS, final_weights
 
 slow = pytest.mark.slow

@@ -10,9 +10,9 @@ import psutil
 import pytest
 import yaml
 
+from sandbox.harness import CORPUS, REPOSITORY, job, train
 from tests.cli.process import Command
 from tests.trainer.data import chats
-from tests.trainer.harness import CORPUS, REPOSITORY, job, train
 from tests.trainer.specimens import write_rows
 
 pytestmark = pytest.mark.slow

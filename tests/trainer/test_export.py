@@ -8,9 +8,9 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
+from sandbox.harness import LLAMA, job, train
 from tests.trainer.checkpoints.setups import set_value
 from tests.trainer.data import chats
-from tests.trainer.harness import LLAMA, job, train
 from tests.trainer.specimens import write_rows
 
 TEXT = {key: value for key, value in LLAMA.items() if key != "model_type"} | {"num_key_value_heads": 2, "head_dim": 8}

@@ -11,11 +11,11 @@ from safetensors.torch import load_file, save_file
 
 from oarlock_trainer.checkpoints import store
 from oarlock_trainer.checkpoints.manifest import Completion
+from sandbox.harness import LLAMA, job, stop_after, train
 from tests.trainer import specimens as made
 from tests.trainer.checkpoints.builders import contents, flip_a_byte
 from tests.trainer.checkpoints.setups import reasons, steps_trained
 from tests.trainer.data import chats
-from tests.trainer.harness import LLAMA, job, stop_after, train
 from tests.trainer.local_hub import COMMIT, LATER_COMMIT, LocalHub
 from tests.trainer.specimens import ROWS, write_rows
 

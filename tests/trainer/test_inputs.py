@@ -12,8 +12,8 @@ from safetensors.torch import save_file
 
 from oarlock_agent import rundir
 from oarlock_trainer.errors import InvalidConfig, blamed_on
+from sandbox.harness import CORPUS, GPT2, LLAMA, T5, job, stop_after, train
 from tests.trainer import reference
-from tests.trainer.harness import CORPUS, GPT2, LLAMA, T5, job, stop_after, train
 from tests.trainer.local_hub import LocalHub
 from tests.trainer.specimens import ROWS, final_weights, write_rows
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from oarlock_trainer import cores, devices
-from tests.trainer.harness import LLAMA, before_step, job, stop_after, train
+from sandbox.harness import LLAMA, before_step, job, stop_after, train
 from tests.trainer.specimens import ROWS
 
 

@@ -6,8 +6,8 @@ from statistics import fmean
 import pytest
 import torch
 
+from sandbox.harness import GPT2, job, train
 from tests.trainer import reference
-from tests.trainer.harness import GPT2, job, train
 from tests.trainer.specimens import ROWS
 
 RANGES = {"digits": [48, 58], "letters": [97, 123], "absent": [200, 210]}

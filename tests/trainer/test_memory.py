@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.trainer.harness import CORPUS, before_step, job, start
+from sandbox.harness import CORPUS, before_step, job, start
 from tests.trainer.specimens import save_model
 
 pytestmark = pytest.mark.slow

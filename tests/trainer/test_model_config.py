@@ -8,8 +8,8 @@ from oarlock.api.trainer import Trainer
 from oarlock_trainer import layer_drop, model_config
 from oarlock_trainer.errors import InvalidConfig
 from oarlock_trainer.models import Blueprint
+from sandbox.harness import LLAMA, job, stop_after, train
 from tests.trainer.data import chats
-from tests.trainer.harness import LLAMA, job, stop_after, train
 from tests.trainer.specimens import write_rows
 
 THETA = {"rope_type": "default", "rope_theta": 5e5}

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import pytest
 import torch
 
+from sandbox.harness import GPT2, LLAMA, T5, before_step, job, train
 from tests.trainer import reference
-from tests.trainer.harness import GPT2, LLAMA, T5, before_step, job, train
 from tests.trainer.specimens import ROWS, final_weights
 
 STEPS = 5

@@ -9,9 +9,9 @@ from oarlock.api.trainer import LossScale
 from oarlock_trainer.errors import Diverged
 from oarlock_trainer.outcome import Outcome
 from oarlock_trainer.stability import Stability
+from sandbox.harness import allow_fp16, before_step, job, stop_after, train
 from tests.trainer import reference
 from tests.trainer.checkpoints.setups import EVALUATED, eval_losses
-from tests.trainer.harness import allow_fp16, before_step, job, stop_after, train
 from tests.trainer.specimens import ROWS, final_weights
 
 slow = pytest.mark.slow

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from oarlock_trainer import profiling
-from tests.trainer.harness import before_step, job, stop_after, train
+from sandbox.harness import before_step, job, stop_after, train
 from tests.trainer.wandb_files import wandb_records
 
 pytestmark = pytest.mark.slow

@@ -5,8 +5,9 @@ import re
 
 import pytest
 
+from sandbox.kubernetes.chart import ALL_MONITORING, render
+from sandbox.kubernetes.layout import REPOSITORY
 from tests import monitoring
-from tests.sandbox.layout import REPOSITORY
 
 JOB = {"namespace": "team", "training_job": "llama"}
 RUNNING = {'job_phase{phase="Running"}': "1x300", 'job_phase{phase="Complete"}': "0x300"}
@@ -103,7 +104,7 @@ CASES = {
 
 
 def rules():
-    return monitoring.render(*monitoring.ALL_ON)["PrometheusRule"]["spec"]
+    return render(*ALL_MONITORING)["PrometheusRule"]["spec"]
 
 
 def selector(name, labels):

@@ -7,9 +7,8 @@ import pytest
 
 from oarlock.controller.settings import parse_arguments
 from oarlock.resources.network_policy import network_policy
-from tests.monitoring import render
-from tests.sandbox.chart import CHART
-from tests.sandbox.system import SandboxError
+from sandbox.kubernetes.chart import CHART, render
+from sandbox.kubernetes.system import SandboxError
 from tests.unit.builders import job
 
 DIGEST = "sha256:" + "1" * 64

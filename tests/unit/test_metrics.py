@@ -13,8 +13,8 @@ from oarlock.controller.metrics import catalog, own
 from oarlock.controller.metrics.collector import JobCollector
 from oarlock.controller.metrics.samples import MAX_CUSTOM_METRICS
 from oarlock_agent.protocol import CheckpointNews, ComputeTime, Progress, VolumeUse
+from sandbox.kubernetes.layout import REPOSITORY
 from tests import monitoring
-from tests.sandbox.layout import REPOSITORY
 from tests.unit.builders import job
 from tests.unit.timed_world import TimedWorld
 

@@ -5,10 +5,10 @@ import re
 import pytest
 
 from oarlock.controller.metrics import catalog
+from sandbox.kubernetes.chart import ALL_MONITORING, CHART, render
+from sandbox.kubernetes.system import SandboxError
 from tests import monitoring
-from tests.monitoring import ALL_ON, DASHBOARDS, render
-from tests.sandbox.chart import CHART
-from tests.sandbox.system import SandboxError
+from tests.monitoring import DASHBOARDS
 
 
 def pod_annotations(objects):
@@ -21,7 +21,7 @@ def test_by_default_it_needs_no_other_operator_and_is_scraped_by_annotation():
 
 
 def test_a_monitor_takes_the_place_of_the_annotations():
-    assert "prometheus.io/scrape" not in pod_annotations(render(*ALL_ON))
+    assert "prometheus.io/scrape" not in pod_annotations(render(*ALL_MONITORING))
 
 
 def test_the_users_labels_and_links_arrive_as_text():
@@ -34,7 +34,7 @@ def test_the_users_labels_and_links_arrive_as_text():
         "dashboards.annotations.grafana_folder=2030",
         "dashboards.namespace=grafana",
     ]
-    objects = render(*ALL_ON, *(f"--set=monitoring.{setting}" for setting in settings))
+    objects = render(*ALL_MONITORING, *(f"--set=monitoring.{setting}" for setting in settings))
 
     assert [objects[kind]["metadata"]["labels"]["release"] for kind in ("PodMonitor", "PrometheusRule")] == [
         "7",
@@ -51,11 +51,11 @@ def test_the_users_labels_and_links_arrive_as_text():
 
 def test_disabling_an_unknown_alert_is_refused():
     with pytest.raises(SandboxError, match=r'names "Stalled", but the alerts are OarlockJobStalled, '):
-        render(*ALL_ON, "--set=monitoring.rules.disabled={Stalled}")
+        render(*ALL_MONITORING, "--set=monitoring.rules.disabled={Stalled}")
 
 
 def test_the_sidecar_gets_the_dashboards_unchanged():
-    config_map = render(*ALL_ON)["ConfigMap"]
+    config_map = render(*ALL_MONITORING)["ConfigMap"]
 
     assert config_map["metadata"]["labels"]["grafana_dashboard"] == "1"
     assert [json.loads(text) for text in config_map["data"].values()] == list(DASHBOARDS.values())

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.trainer.harness import Run, job, stop_after, train
+from sandbox.harness import Run, job, stop_after, train
 
 
 @dataclass

@@ -18,7 +18,7 @@ from oarlock_trainer.checkpoints import cadence, files, store
 from oarlock_trainer.checkpoints.checkpointer import Checkpoints
 from oarlock_trainer.checkpoints.saver import Saver
 from oarlock_trainer.evaluation import Evaluator
-from tests.trainer.harness import CORPUS, before_step
+from sandbox.harness import CORPUS, before_step
 
 EVALUATED = {"data": {"eval": str(CORPUS)}, "evaluation": {"everySteps": 1, "samples": 2}}
 

@@ -7,9 +7,9 @@ import pytest
 
 from oarlock_agent import client
 from oarlock_trainer.checkpoints.manifest import Manifest
+from sandbox.harness import before_step, job, train
 from tests.trainer.checkpoints.builders import steps
 from tests.trainer.checkpoints.setups import EVALUATED, before_call, eval_losses, reasons, wait_until
-from tests.trainer.harness import before_step, job, train
 from tests.trainer.wandb_files import wandb_records
 
 

@@ -13,10 +13,10 @@ from oarlock.api.quantity import parse_bytes
 from oarlock_trainer import export
 from oarlock_trainer.checkpoints import checkpointer, files, snapshot, space, store
 from oarlock_trainer.checkpoints.manifest import checksum
+from sandbox.harness import LLAMA, before_step, job, start, stop_after, train
 from tests.trainer.checkpoints import setups
 from tests.trainer.checkpoints.builders import contents, debris, flip_a_byte, steps
 from tests.trainer.checkpoints.setups import before_call, reasons, set_value, steps_trained, wait_until
-from tests.trainer.harness import LLAMA, before_step, job, start, stop_after, train
 
 CI = [pytest.mark.slow, pytest.mark.ci]
 SHARD = "zero_pp_rank_1_mp_rank_00_optim_states.pt"

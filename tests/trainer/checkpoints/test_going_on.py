@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 
 from oarlock_trainer.checkpoints import cadence, store
 from oarlock_trainer.checkpoints.checkpointer import Checkpoints
+from sandbox.harness import LLAMA, before_step, forks, job, stop_after, train
 from tests.trainer.checkpoints import setups
 from tests.trainer.checkpoints.builders import contents, steps
 from tests.trainer.checkpoints.setups import (
@@ -23,7 +24,6 @@ from tests.trainer.checkpoints.setups import (
     steps_trained,
     wait_until,
 )
-from tests.trainer.harness import LLAMA, before_step, forks, job, stop_after, train
 
 CI = [pytest.mark.slow, pytest.mark.ci]
 

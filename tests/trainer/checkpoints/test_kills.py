@@ -19,9 +19,9 @@ from oarlock_trainer.checkpoints.manifest import Completion
 from oarlock_trainer.checkpoints.peers import Peers
 from oarlock_trainer.checkpoints.saver import Saver
 from oarlock_trainer.checkpoints.space import Space
+from sandbox.harness import before_step, forks, job, train
 from tests.trainer.checkpoints.builders import FINGERPRINT, commit, debris, manifest, publish, steps
 from tests.trainer.checkpoints.setups import die, is_rank, steps_trained
-from tests.trainer.harness import before_step, forks, job, train
 
 CHANGES = ("mkdir", "open", "write", "fsync", "rename", "unlink", "rmdir")
 

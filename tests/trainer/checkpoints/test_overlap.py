@@ -7,8 +7,8 @@ import torch
 
 from oarlock_trainer.checkpoints import snapshot
 from oarlock_trainer.checkpoints.checkpointer import Checkpoints
+from sandbox.harness import before_step, job, train
 from tests.trainer.checkpoints import setups
-from tests.trainer.harness import before_step, job, train
 
 SLOW = pytest.mark.slow
 

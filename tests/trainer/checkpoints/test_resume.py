@@ -5,6 +5,7 @@ import os
 import pytest
 import torch
 
+from sandbox.harness import CORPUS, GPT2, LLAMA, T5, allow_fp16, job, stop_after, train
 from tests.trainer.checkpoints.setups import (
     crash_after_a_late_write,
     note_final_state,
@@ -12,7 +13,6 @@ from tests.trainer.checkpoints.setups import (
     set_value,
     steps_trained,
 )
-from tests.trainer.harness import CORPUS, GPT2, LLAMA, T5, allow_fp16, job, stop_after, train
 
 SLOW, CI = [pytest.mark.slow], [pytest.mark.slow, pytest.mark.ci]
 DROPOUT = {"config": LLAMA | {"attention_dropout": 0.2}}

@@ -4,8 +4,8 @@ import pytest
 
 from oarlock_trainer.checkpoints import store
 from oarlock_trainer.checkpoints.space import Space
+from sandbox.harness import LLAMA, job, train
 from tests.trainer.checkpoints.setups import before_call
-from tests.trainer.harness import LLAMA, job, train
 
 MODEL = {"config": LLAMA | {"hidden_size": 128, "intermediate_size": 384}}
 

@@ -20,8 +20,8 @@ from oarlock_trainer.data.encoding import Encoder
 from oarlock_trainer.data.rows import Schema
 from oarlock_trainer.data.tally import Tally
 from oarlock_trainer.errors import InvalidData
+from sandbox.harness import CORPUS, forks
 from tests.trainer.data import chats
-from tests.trainer.harness import CORPUS, forks
 
 
 def trained(kind):

@@ -7,9 +7,9 @@ import re
 import pytest
 
 from oarlock_trainer.errors import InvalidData
+from sandbox.harness import REPOSITORY
 from tests.trainer.data import chats
 from tests.trainer.data.chats import RESULT, TOOL, TWO_TURNS, WITH_A_CALL, assistant, call, encode, learned, user
-from tests.trainer.harness import REPOSITORY
 
 FOLDER = REPOSITORY / ".venv/peers/trl/chat_templates"
 NAMES = sorted(path.stem for path in FOLDER.glob("*.jinja"))

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from tests.trainer import harness, reference
+from sandbox import harness
+from tests.trainer import reference
 from tests.trainer.specimens import ROWS, final_weights, save_model, write_rows
 
 # Two ranks cannot share 45 evenly, nor four the vocabulary of 258.

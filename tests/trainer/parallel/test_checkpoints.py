@@ -6,8 +6,8 @@ import signal
 
 import pytest
 
+from sandbox.harness import before_step, stop_after
 from tests.trainer import reference
-from tests.trainer.harness import before_step, stop_after
 from tests.trainer.parallel.layouts import CI, SLOW, Layout, names
 from tests.trainer.specimens import final_weights
 

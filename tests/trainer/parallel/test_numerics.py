@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from oarlock_agent import rundir
+from sandbox.harness import allow_fp16, before_step
 from tests.trainer import reference
-from tests.trainer.harness import allow_fp16, before_step
 from tests.trainer.parallel.layouts import CI, CLIP, CONFIGS, QUICK, SLOW, STEPS, Layout, names
 from tests.trainer.specimens import final_weights
 

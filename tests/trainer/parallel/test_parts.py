@@ -10,8 +10,8 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from sandbox.harness import before_step
 from tests.trainer import reference
-from tests.trainer.harness import before_step
 from tests.trainer.parallel.layouts import CONFIGS, STEPS, Layout, names
 from tests.trainer.specimens import final_weights
 

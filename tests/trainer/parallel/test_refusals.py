@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.trainer.harness import LLAMA, T5, job, train
+from sandbox.harness import LLAMA, T5, job, train
 
 PIPELINE, TENSOR = {"pipeline": 2}, {"tensor": 2}
 NEOX = {**LLAMA, "model_type": "gpt_neox"}

@@ -5,7 +5,8 @@ import json
 import pytest
 import torch
 
-from tests.trainer import harness, reference
+from sandbox import harness
+from tests.trainer import reference
 from tests.trainer.specimens import ROWS, final_weights, save_model
 
 _SMALL = {**harness.LLAMA, "num_key_value_heads": 2}

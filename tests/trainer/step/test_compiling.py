@@ -7,8 +7,8 @@ import torch
 
 from oarlock_agent import client
 from oarlock_trainer import activity
+from sandbox.harness import CORPUS, before_step, stop_after, train
 from tests.trainer import reference
-from tests.trainer.harness import CORPUS, before_step, stop_after, train
 from tests.trainer.specimens import final_weights
 from tests.trainer.step.architectures import (
     assert_trains_as_plain_pytorch,

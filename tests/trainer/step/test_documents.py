@@ -3,8 +3,8 @@
 import pytest
 import torch
 
+from sandbox.harness import stop_after, train
 from tests.trainer import reference
-from tests.trainer.harness import stop_after, train
 from tests.trainer.specimens import ROWS, final_weights, write_rows
 from tests.trainer.step.architectures import RATE, job
 

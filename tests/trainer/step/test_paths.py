@@ -6,8 +6,8 @@ import torch
 from oarlock_trainer.engines import zero
 from oarlock_trainer.step import attention, cross_entropy
 from oarlock_trainer.step.model_proofs import ModelProofs
+from sandbox.harness import before_step, stop_after, train
 from tests.trainer import reference
-from tests.trainer.harness import before_step, stop_after, train
 from tests.trainer.specimens import final_weights
 from tests.trainer.step.architectures import (
     assert_trains_as_plain_pytorch,

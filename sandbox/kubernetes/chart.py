@@ -1,10 +1,26 @@
 """Installs the project's Helm chart into the sandbox, with the images built for it."""
 
+import functools
+from typing import Any
+
+import yaml
+
 from . import tools
 from .layout import OPERATOR_NAMESPACE, REGISTRY, RELEASE, REPOSITORY, State
 from .system import SandboxError, run, step
 
 CHART = REPOSITORY / "charts/oarlock"
+ALL_MONITORING = tuple(f"--set=monitoring.{part}.enabled=true" for part in ("podMonitor", "rules", "dashboards"))
+
+
+@functools.cache
+def render(*arguments: str) -> dict[str, Any]:
+    """The chart's objects, by kind."""
+    tools.install_from_conda_forge(tools.HELM)
+    command = ("template", RELEASE, CHART, f"--namespace={OPERATOR_NAMESPACE}", "--kube-version=1.34.0", *arguments)
+    documents = run(tools.find("helm"), *command).split("\n---\n")
+    wanted = (text for text in documents if "kind: CustomResourceDefinition" not in text)  # slow to parse
+    return {one["kind"]: one for one in map(yaml.safe_load, wanted) if one}
 
 
 def install_arguments(images: dict[str, str]) -> list[str]:

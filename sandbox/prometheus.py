@@ -1,11 +1,13 @@
 """A real Prometheus, as a pod in the sandbox. It finds the operator through the API server, and runs the alerts."""
 
 import json
+from typing import Any, Self
 
-from tests import monitoring
-from tests.e2e.cluster import Cluster, ClusterError
-from tests.sandbox import lifecycle, tools
-from tests.sandbox.layout import State
+from oarlock.api.base import Json
+from sandbox.cluster import Cluster, ClusterError
+from sandbox.kubernetes import lifecycle, tools
+from sandbox.kubernetes.chart import ALL_MONITORING, render
+from sandbox.kubernetes.layout import State
 
 NAME = "prometheus"
 _POD = "__meta_kubernetes_pod_"
@@ -16,11 +18,11 @@ _TARGET_LABELS = [
 ]
 
 
-def _keep(label, value):
+def _keep(label: str, value: str) -> Json:
     return {"action": "keep", "source_labels": [_POD + label.replace(".", "_").replace("/", "_")], "regex": value}
 
 
-def _by_monitor(monitor):
+def _by_monitor(monitor: Json) -> Json:
     """What prometheus-operator makes of a PodMonitor."""
     (endpoint,) = monitor["spec"]["podMetricsEndpoints"]
     selector = [_keep(f"label_{name}", value) for name, value in monitor["spec"]["selector"]["matchLabels"].items()]
@@ -33,7 +35,7 @@ def _by_monitor(monitor):
     }
 
 
-def _by_annotations():
+def _by_annotations() -> Json:
     annotation = f"{_POD}annotation_prometheus_io_"
     return {
         "job_name": "annotations",
@@ -49,8 +51,8 @@ def _by_annotations():
     }
 
 
-def _objects(cluster, node):
-    chart = monitoring.render(*monitoring.ALL_ON)
+def _objects(cluster: Cluster, node: str | None) -> list[Json]:
+    chart = render(*ALL_MONITORING)
     settings = {
         "global": {"scrape_interval": "2s", "evaluation_interval": "2s"},
         "rule_files": ["rules.yaml"],
@@ -97,43 +99,45 @@ def _objects(cluster, node):
 class Prometheus:
     """It lives in the cluster's namespace, and goes with it."""
 
-    def __init__(self, cluster, node=None):
+    def __init__(self, cluster: Cluster, node: str | None = None) -> None:
         self._cluster, self.namespace = cluster, cluster.namespace
         tools.install_from_conda_forge(tools.PROMETHEUS)
         cluster.apply(*_objects(cluster, node))
 
-    def wait_until_scraping(self):
+    def wait_until_scraping(self) -> Self:
         self._cluster.wait_for(lambda: self.value("count(max by (job) (up) == 1)") == 2, "Prometheus to scrape")
         return self
 
-    def ask(self, endpoint, **parameters):
+    def ask(self, endpoint: str, **parameters: object) -> Any:
         url = f"/api/v1/namespaces/{self.namespace}/pods/{NAME}:9090/proxy/api/v1/{endpoint}"
         response = self._cluster.request("GET", url, params=parameters)
         if not response.ok:
             raise ClusterError(f"Prometheus: {response.text} ({parameters})")
         return response.json()["data"]
 
-    def query(self, query, **parameters):
+    def query(self, query: str, **parameters: object) -> list[tuple[Json, float]]:
         """Pairs of labels and value."""
         return [
             (one["metric"], float(one["value"][1])) for one in self.ask("query", query=query, **parameters)["result"]
         ]
 
-    def by(self, label, query):
+    def by(self, label: str, query: str) -> dict[str, float]:
         return {labels[label]: value for labels, value in self.query(query)}
 
-    def value(self, query):
+    def value(self, query: str) -> float | None:
         """None unless there is exactly one."""
         found = self.query(query)
         return found[0][1] if len(found) == 1 else None
 
-    def history(self, query, start, end, step=1):
+    def history(
+        self, query: str, start: float, end: float, step: float = 1
+    ) -> list[tuple[Json, list[tuple[float, float]]]]:
         """Pairs of labels and [(time, value)]."""
         found = self.ask("query_range", query=query, start=start, end=end, step=step)["result"]
         return [(one["metric"], [(at, float(value)) for at, value in one["values"]]) for one in found]
 
 
-def main():
+def main() -> None:
     state = State.default()
     with lifecycle.running(state) as images:
         cluster = Cluster(state, images, "monitoring")

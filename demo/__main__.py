@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import fmean
@@ -14,28 +15,29 @@ from statistics import fmean
 import psutil
 import yaml
 
-from tests.e2e.cluster import Cluster, ClusterError, WaitTimeout
-from tests.sandbox import lifecycle, tools
-from tests.sandbox.layout import REPOSITORY, State
-from tests.sandbox.system import SandboxError
+from oarlock.api.base import Json
+from sandbox.cluster import Cluster, ClusterError, WaitTimeout
+from sandbox.kubernetes import lifecycle, tools
+from sandbox.kubernetes.layout import REPOSITORY, State
+from sandbox.kubernetes.system import SandboxError
 
 EXAMPLE = REPOSITORY / "examples/tiny.yaml"
 PATIENCE_SECONDS = 600
 STEPS_PER_LINE = 10
 
 
-def steps_in(volume):
+def steps_in(volume: Path) -> list[Json]:
     metrics = volume / "metrics.jsonl"
     *whole_lines, _ = (metrics.read_text() if metrics.exists() else "").split("\n")
     return [line for line in map(json.loads, whole_lines) if "loss" in line]
 
 
-def midway_step(job):
+def midway_step(job: Json) -> int:
     """A little past a checkpoint."""
     return job["spec"]["trainer"]["steps"] // 2 + job["spec"]["checkpoint"]["everySteps"] // 4
 
 
-def summarize(steps, killed_attempt, killed_at):
+def summarize(steps: list[Json], killed_attempt: int, killed_at: float) -> None:
     resumed = [step for step in steps if step["attempt"] > killed_attempt]
     if not resumed:
         raise SandboxError("the job ended before the kill reached it")
@@ -50,7 +52,7 @@ def summarize(steps, killed_attempt, killed_at):
 class Training:
     """Follows a job through its status and its metrics.jsonl, and prints what is new."""
 
-    def __init__(self, cluster, name):
+    def __init__(self, cluster: Cluster, name: str) -> None:
         self._cluster = cluster
         self._name = name
         self._started = time.monotonic()
@@ -59,11 +61,11 @@ class Training:
         self.steps = []
         self.volume = None
 
-    def say(self, text):
+    def say(self, text: str) -> None:
         print(f"  {time.monotonic() - self._started:5.1f} s  {text}", flush=True)
 
-    def follow_until(self, condition, description):
-        def reached():
+    def follow_until(self, condition: Callable[[], object], description: str) -> None:
+        def reached() -> object:
             self._read_status()
             self._read_steps()
             return condition() or self.status.get("phase") in ("Complete", "Failed")
@@ -72,14 +74,14 @@ class Training:
         if self.status.get("phase") == "Failed":
             raise SandboxError(f"the job failed: {self.status.get('message')}\n\n{self._cluster.describe()}")
 
-    def _read_status(self):
+    def _read_status(self) -> None:
         self.status = self._cluster.status(self._name)
         phase = ": ".join(filter(None, (self.status.get("phase"), self.status.get("message"))))
         if phase and phase != self._phase:
             self._phase = phase
             self.say(phase)
 
-    def _read_steps(self):
+    def _read_steps(self) -> None:
         if not self.status.get("attempt"):
             return
         self.volume = self.volume or self._cluster.claim_path(f"{self._name}-checkpoints")
@@ -91,7 +93,7 @@ class Training:
                 self.say(f"attempt {step['attempt']}  step {step['step']:3}  loss {step['loss']:5.2f}  {bar}")
 
 
-def demonstrate(cluster):
+def demonstrate(cluster: Cluster) -> None:
     job = yaml.safe_load(EXAMPLE.read_text())
     name, total = job["metadata"]["name"], job["spec"]["trainer"]["steps"]
     print(f"\n==> kubectl apply -f {EXAMPLE.relative_to(REPOSITORY)}")
@@ -120,7 +122,7 @@ def demonstrate(cluster):
     print(f'          AutoModelForCausalLM.from_pretrained("{os.path.relpath(model)}") loads it')
 
 
-def demonstrate_without_a_cluster(reason):
+def demonstrate_without_a_cluster(reason: str) -> None:
     print(f"The local cluster cannot run here: {reason}.\nFalling back to `oarlock run`, with processes for pods.")
     subprocess.run(["make", "--no-print-directory", "venv-trainer"], cwd=REPOSITORY, check=True)
     job = yaml.safe_load(EXAMPLE.read_text())
@@ -144,14 +146,14 @@ def demonstrate_without_a_cluster(reason):
     print(f'Model     AutoModelForCausalLM.from_pretrained("{folder / "final"}") loads it')
 
 
-def last_worker(run_pid):
+def last_worker(run_pid: int) -> psutil.Process:
     """Of the last node's agent, by the record that it keeps of each."""
     agent = psutil.Process(run_pid).children()[-1]
     records = Path(agent.environ()["OARLOCK_STATE_DIR"]).glob("attempt-*/worker-[0-9]*.json")
     return psutil.Process(json.loads(max(records).read_text())["pid"])
 
 
-def main():
+def main() -> None:
     if reason := tools.why_unsupported():
         demonstrate_without_a_cluster(reason)
         return

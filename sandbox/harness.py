@@ -14,15 +14,20 @@ import os
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any, Self
 
 import dill
 import torch.distributed as dist
 from safetensors.torch import load_file
 
+from oarlock.api.base import Json
 from oarlock_agent import rundir
 
-REPOSITORY = Path(__file__).parents[2]
+Setup = Callable[[], object]
+
+REPOSITORY = Path(__file__).parents[1]
 CORPUS = Path(__file__).with_name("corpus.txt")
 
 LLAMA = {
@@ -48,7 +53,7 @@ _TRAINER = {
 }
 
 
-def job(checkpoint=None, top=None, **trainer):
+def job(checkpoint: Json | None = None, top: Json | None = None, **trainer: Any) -> Json:
     """A tiny job's TrainerInput. Keywords are fields of spec.trainer, and `top` holds fields of the input itself.
 
     An object is merged into the default one, but `model` replaces it. None removes a field.
@@ -67,25 +72,34 @@ def job(checkpoint=None, top=None, **trainer):
     }
 
 
-def train(job, root, ranks=1, check=True, **options):
+def train(job: Json, root: Path, ranks: int = 1, check: bool = True, **options: Any) -> "Run":
     """Run one attempt to its end. `root` is the volume. With `check`, every rank must exit with 0."""
     return start(job, root, ranks, **options).wait(check)
 
 
-def start(job, root, ranks=1, *, nodes=1, attempt=1, setup=(), env=None):
+def start(
+    job: Json,
+    root: Path,
+    ranks: int = 1,
+    *,
+    nodes: int = 1,
+    attempt: int = 1,
+    setup: Setup | Sequence[Setup] = (),
+    env: Json | None = None,
+) -> "Run":
     """`setup` is a function, or several, for each rank to call before the trainer starts. Closures will do."""
     return Run(job, Path(root), ranks, nodes, attempt, [setup] if callable(setup) else list(setup), env or {})
 
 
-def before_step(step, action, rank=None):
+def before_step(step: int | None, action: Callable[[Any], object], rank: int | None = None) -> Setup:
     """A `setup` that calls `action(loop)` as `step` (the first is 1; None is each) begins, on one rank or on all."""
 
-    def setup():
+    def setup() -> None:
         from oarlock_trainer.loop import Loop
 
         original = Loop._train
 
-        def patched(loop, number, *arguments, **keywords):
+        def patched(loop: Any, number: int, *arguments: Any, **keywords: Any) -> Any:
             if step in (None, number) and rank in (None, loop.group.rank):
                 action(loop)
             return original(loop, number, *arguments, **keywords)
@@ -95,12 +109,12 @@ def before_step(step, action, rank=None):
     return setup
 
 
-def stop_after(step, rank=0):
+def stop_after(step: int | None, rank: int = 0) -> Setup:
     """A `setup` by which one rank's pod is asked to stop during `step`."""
     return before_step(step, lambda loop: Path(os.environ[rundir.RUN_DIR_VARIABLE], rundir.STOP).touch(), rank)
 
 
-def allow_fp16():
+def allow_fp16() -> None:
     """Only DeepSpeed's check and ours keep it off a CPU, where the same code runs."""
     from deepspeed.accelerator import get_accelerator
 
@@ -111,7 +125,9 @@ def allow_fp16():
 
 
 class Run:
-    def __init__(self, job, root, ranks, nodes, attempt, setups, env):
+    def __init__(
+        self, job: Json, root: Path, ranks: int, nodes: int, attempt: int, setups: list[Setup], env: Json
+    ) -> None:
         root.mkdir(parents=True, exist_ok=True)
         self.root = root
         self._scratch = tempfile.TemporaryDirectory(prefix="oarlock-run-")
@@ -147,16 +163,16 @@ class Run:
             self.processes.append(process := forks().Process(target=_rank, args=arguments, daemon=True))
             process.start()
 
-    def stop(self):
+    def stop(self) -> None:
         """Ask for a save and an exit, as the agent does."""
         for node in self._folder.glob("node-*"):
             (node / rundir.STOP).touch()
 
-    def kill(self):
+    def kill(self) -> None:
         for process in self.processes:
             process.kill()
 
-    def wait(self, check=True, timeout=600):
+    def wait(self, check: bool = True, timeout: float = 600) -> Self:
         """Once a rank fails the others get a moment to do so too, and are then killed, as torchrun would."""
         deadline = time.monotonic() + timeout
         try:
@@ -173,48 +189,48 @@ class Run:
         return self
 
     @property
-    def exit_codes(self):
+    def exit_codes(self) -> list[int | None]:
         return [process.exitcode for process in self.processes]
 
     @property
-    def output(self):
+    def output(self) -> str:
         return "".join(f"--- rank {log.stem}\n{log.read_text()}" for log in sorted(self._folder.glob("*.log")))
 
-    def told(self, kind):
+    def told(self, kind: str) -> dict[int, Json]:
         """What the ranks last told their agents, by rank. `kind` is one of rundir's names."""
         nodes = self._folder.glob("node-*")
         return {rank: content for node in nodes for rank, content in rundir.read_all(node).get(kind, {}).items()}
 
     @property
-    def failure(self):
+    def failure(self) -> str | None:
         """`reason: message` of the lowest rank that failed the job, or None."""
         failures = self.told(rundir.FAILURE)
         return "{reason}: {message}".format(**failures[min(failures)]) if failures else None
 
     @property
-    def events(self):
+    def events(self) -> list[Json]:
         return [event for content in self.told(rundir.EVENTS).values() for event in content["events"]]
 
     @property
-    def metrics(self):
+    def metrics(self) -> list[Json]:
         """The whole lines of metrics.jsonl, from all attempts on this volume."""
         path = self.root / "metrics.jsonl"
         lines = path.read_text().splitlines() if path.exists() else []
         return [json.loads(line) for line in lines if line.endswith("}")]
 
     @property
-    def losses(self):
+    def losses(self) -> dict[int, float]:
         """By step. Of a step that was repeated, the last."""
         return {line["step"]: line["loss"] for line in self.metrics}
 
-    def weights(self):
+    def weights(self) -> Any:
         return load_file(self.root / "final" / "model.safetensors")
 
 
-def forks():
+def forks() -> Any:
     """A multiprocessing context whose processes have the trainer and its libraries imported."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tests.trainer.warmed", __name__, "pytest"])
+    context.set_forkserver_preload(["sandbox.warmed", __name__, "pytest"])
     # The server takes its import path from the environment alone.
     roots = [str(REPOSITORY / folder) for folder in ("", "operator", "trainer_image")]
     inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
@@ -222,7 +238,7 @@ def forks():
     return context
 
 
-def _rank(variables, log, setups):
+def _rank(variables: dict[str, str], log: Path, setups: bytes) -> None:
     os.environ.update(variables)
     with open(log, "wb") as file:
         for descriptor in (1, 2):

@@ -1,16 +1,22 @@
-"""What tests and the demo use to talk to the sandbox: one namespace of it, with plain dicts in and out."""
+"""One namespace of the sandbox's cluster, with plain dicts in and out."""
 
 import json
 import subprocess
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
 import requests
 
-from tests.sandbox import chart, control, tools
-from tests.sandbox.layout import NODES, OPERATOR_NAMESPACE, RELEASE
+from oarlock.api.base import Json
+from sandbox.kubernetes import chart, control, tools
+from sandbox.kubernetes.layout import NODES, OPERATOR_NAMESPACE, RELEASE, State
 
-_COLLECTIONS = {}  # from each name of a resource type to its path
+Objects = list[Json]
+
+_COLLECTIONS: dict[str, str] = {}  # from each name of a resource type to its path
 _SIGNAL_WORKER = """
 import json, os, pathlib, signal, sys, time
 def number(path):
@@ -35,7 +41,7 @@ class Cluster:
 
     nodes = NODES
 
-    def __init__(self, state, images, namespace, exclusive=False):
+    def __init__(self, state: State, images: dict[str, str], namespace: str, exclusive: bool = False) -> None:
         self.state = state
         self.images = images
         self.trainer_image = images["trainer"]
@@ -46,19 +52,19 @@ class Cluster:
         self._exclusive = exclusive
         self.chart_changed = False
 
-    def in_namespace(self, namespace):
+    def in_namespace(self, namespace: str) -> "Cluster":
         return Cluster(self.state, self.images, namespace, self._exclusive)
 
-    def create_namespace(self):
+    def create_namespace(self) -> None:
         self.request("POST", "/api/v1/namespaces", json={"metadata": {"name": self.namespace}}).raise_for_status()
         self.wait_for(lambda: self.get("serviceaccount", "default"), "the namespace's service account")
 
-    def delete_namespace(self):
+    def delete_namespace(self) -> None:
         """Pods get no grace, and are gone on return, so that the next test finds the CPUs and slots free."""
         path = f"/api/v1/namespaces/{self.namespace}"
         self.request("DELETE", path)
 
-        def emptied():
+        def emptied() -> bool:
             self.request("DELETE", f"{path}/pods", params={"gracePeriodSeconds": 1})
             return not self.list("pods")
 
@@ -66,7 +72,7 @@ class Cluster:
 
     # Changes go through the user's own tools.
 
-    def _run(self, *command, input=None, timeout=300):
+    def _run(self, *command: str, input: str | None = None, timeout: float = 300) -> str:
         result = subprocess.run(
             command,
             input=input or "",
@@ -80,49 +86,54 @@ class Cluster:
             raise ClusterError(result.stderr.strip() or result.stdout.strip() or f"exit code {result.returncode}")
         return result.stdout
 
-    def kubectl(self, *arguments, **options):
+    def kubectl(self, *arguments: str, **options: Any) -> str:
         cache = self.state.run / "kubectl"
         return self._run("kubectl", f"--cache-dir={cache}", f"--namespace={self.namespace}", *arguments, **options)
 
-    def helm(self, *arguments):
+    def helm(self, *arguments: str) -> str:
         return self._run("helm", *arguments)
 
-    def upgrade_chart(self, *arguments):
+    def upgrade_chart(self, *arguments: str) -> None:
         """`helm upgrade` with the sandbox's values and these arguments; with none, it puts the release back."""
         self._require_exclusive()
         self.chart_changed = True
         self.helm(*chart.install_arguments(self.images), "--wait", *arguments)
 
-    def apply(self, *objects, dry_run=False):
+    def apply(self, *objects: Json, dry_run: bool = False) -> Any:
         """Returns the stored object, or a list of them if given several."""
         manifest = "\n".join(map(json.dumps, objects))
         options = ["--dry-run=server"] if dry_run else []
         stored = json.loads(self.kubectl("apply", "--filename=-", "--output=json", *options, input=manifest))
         return stored["items"] if len(objects) > 1 else stored
 
-    def patch(self, kind, name, patch, *options, type="merge"):
+    def patch(self, kind: str, name: str, patch: Json, *options: str, type: str = "merge") -> Any:
         command = ("patch", kind, name, f"--type={type}", f"--patch={json.dumps(patch)}", "--output=json")
         return json.loads(self.kubectl(*command, *options))
 
-    def delete(self, kind, name, *options, wait=False):
+    def delete(self, kind: str, name: str, *options: str, wait: bool = False) -> None:
         self.kubectl("delete", kind, name, "--ignore-not-found", f"--wait={str(wait).lower()}", *options)
 
-    def exec(self, pod, *command, container=None, input=None):
+    def evict(self, pod: str) -> None:
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+        url = f"/api/v1/namespaces/{self.namespace}/pods/{pod}/eviction"
+        self.request("POST", url, json=eviction).raise_for_status()
+
+    def exec(self, pod: str, *command: str, container: str | None = None, input: str | None = None) -> str:
         options = [f"--container={container}"] if container else []
         return self.kubectl("exec", pod, *options, *(["--stdin"] if input else []), "--", *command, input=input)
 
-    def logs(self, pod, container=None, tail=-1):
+    def logs(self, pod: str, container: str | None = None, tail: int = -1) -> str:
         return self.kubectl(
             "logs", pod, f"--tail={tail}", f"--container={container}" if container else "--all-containers"
         )
 
-    def signal_worker(self, pod, signal="SIGKILL"):
+    def signal_worker(self, pod: str, signal: str = "SIGKILL") -> float:
         """Signal the lowest rank of a training pod's newest attempt. Returns the time of it, in Unix seconds."""
         return float(self.exec(pod, "python3", "-IS", "-c", _SIGNAL_WORKER, signal, container="trainer"))
 
     # Reads are polled, so they skip the cost of starting kubectl.
 
-    def request(self, method, path, **options):
+    def request(self, method: str, path: str, **options: Any) -> requests.Response:
         """A raw call as the administrator. Returns the response, whatever its status."""
         with requests.Session() as session:
             session.trust_env = False
@@ -133,20 +144,20 @@ class Cluster:
             except requests.RequestException as error:
                 raise ClusterError(f"the API server does not answer: {error}") from None
 
-    def _read(self, path, **query):
+    def _read(self, path: str, **query: str) -> requests.Response:
         response = self.request("GET", path, params=query)
         if not response.ok:
             raise ClusterError(f"GET {path}: {response.status_code} {response.text}")
         return response
 
-    def _collection(self, kind):
+    def _collection(self, kind: str) -> str:
         if kind.lower() not in _COLLECTIONS:
             self._discover()
         if kind.lower() not in _COLLECTIONS:
             raise ClusterError(f"the server has no resource type {kind!r}")
         return _COLLECTIONS[kind.lower()].format(namespace=self.namespace)
 
-    def _discover(self):
+    def _discover(self) -> None:
         groups = [
             f"/apis/{group['preferredVersion']['groupVersion']}" for group in self._read("/apis").json()["groups"]
         ]
@@ -157,7 +168,7 @@ class Cluster:
                     for alias in (resource["name"], resource["kind"].lower(), *resource.get("shortNames", [])):
                         _COLLECTIONS.setdefault(alias, f"{prefix}{scope}/{resource['name']}")
 
-    def get(self, kind, name):
+    def get(self, kind: str, name: str) -> Any:
         """The object, or None if there is none."""
         response = self.request("GET", f"{self._collection(kind)}/{name}")
         if response.status_code == 404:
@@ -166,35 +177,35 @@ class Cluster:
             raise ClusterError(f"{kind} {name}: {response.status_code} {response.text}")
         return response.json()
 
-    def status(self, name, kind="trainingjob"):
+    def status(self, name: str, kind: str = "trainingjob") -> Any:
         """The object's status; empty until there is one."""
         return (self.get(kind, name) or {}).get("status", {})
 
-    def list(self, kind, selector=""):
+    def list(self, kind: str, selector: str = "") -> Objects:
         return self._read(self._collection(kind), labelSelector=selector).json()["items"]
 
-    def pods(self, job):
+    def pods(self, job: str) -> Objects:
         """A job's pods, by index, terminating ones included."""
         pods = self.list("pods", f"oarlock.dev/job={job}")
         return sorted(pods, key=lambda pod: int(pod["metadata"]["labels"].get("oarlock.dev/index", 0)))
 
-    def events(self, name=None):
+    def events(self, name: str | None = None) -> Objects:
         """Oldest first; those about one object if it is named."""
         events = [event for event in self.list("events") if name in (None, event["involvedObject"].get("name"))]
         return sorted(events, key=lambda event: int(event["metadata"]["resourceVersion"]))
 
-    def claim_path(self, claim):
+    def claim_path(self, claim: str) -> Path:
         """The claim's files. The path leads through /proc into the sandbox, so never `resolve()` it."""
         volume = self.wait_for(lambda: self.get("pvc", claim)["spec"]["volumeName"], f"claim {claim} to be bound")
         return self.state.volumes / volume
 
-    def operator_pods(self):
+    def operator_pods(self) -> Objects:
         operator = self.in_namespace(OPERATOR_NAMESPACE)
         labels = operator.get("deployment", RELEASE)["spec"]["selector"]["matchLabels"]
         pods = operator.list("pods", ",".join(f"{name}={value}" for name, value in labels.items()))
         return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
 
-    def metrics(self):
+    def metrics(self) -> str:
         """The text of the operator's /metrics: the leader's, if there are several replicas, as it has most to say."""
         pods = [pod["metadata"]["name"] for pod in self.operator_pods() if pod["status"]["phase"] == "Running"]
         if not pods:
@@ -202,7 +213,7 @@ class Cluster:
         paths = [f"/api/v1/namespaces/{OPERATOR_NAMESPACE}/pods/{pod}:8080/proxy/metrics" for pod in pods]
         return max((self._read(path).text for path in paths), key=len)
 
-    def wait_for(self, condition, description, timeout=180):
+    def wait_for(self, condition: Callable[[], Any], description: str, timeout: float = 180) -> Any:
         """Returns the condition's first true value. A missing key or object, or an absent API server, means not yet."""
         deadline = time.monotonic() + timeout
         while True:
@@ -215,11 +226,11 @@ class Cluster:
                 raise WaitTimeout(f"waited {timeout} s for {description}; last saw {last!r}\n\n{self.describe()}")
             time.sleep(0.25)
 
-    def wait_for_crds(self):
+    def wait_for_crds(self) -> None:
         """kubectl's own wait fails on a CRD so new that it has no conditions."""
         self.wait_for(lambda: self.kubectl("wait", "--for=condition=Established", "crd", "--all"), "the CRDs")
 
-    def describe(self):
+    def describe(self) -> str:
         """All that helps to understand a failure."""
         sections = {
             "jobs": lambda: json.dumps({j["metadata"]["name"]: j.get("status") for j in self.list("tj")}, indent=1),
@@ -244,28 +255,28 @@ class Cluster:
 
     # Faults. They hit every namespace, so the test must be marked `exclusive`; its teardown undoes them.
 
-    def cut(self, node):
+    def cut(self, node: str) -> None:
         self._fault("cut", node)
 
-    def heal(self, node):
+    def heal(self, node: str) -> None:
         self._fault("heal", node)
 
-    def kill(self, node):
+    def kill(self, node: str) -> None:
         self._fault("kill", node)
 
-    def revive(self, node):
+    def revive(self, node: str) -> None:
         """Returns once the node is ready."""
         self._fault("revive", node)
 
-    def stop_api_server(self):
+    def stop_api_server(self) -> None:
         self._fault("stop-api")
 
-    def start_api_server(self):
+    def start_api_server(self) -> None:
         self._fault("start-api")
 
-    def _fault(self, *words):
+    def _fault(self, *words: str) -> None:
         self._require_exclusive()
         control.ask(self.state, *words)
 
-    def _require_exclusive(self):
+    def _require_exclusive(self) -> None:
         assert self._exclusive, "this disturbs tests that share the sandbox: mark the test @pytest.mark.exclusive"

@@ -1,13 +1,13 @@
-"""The command line: `python -m tests.sandbox`."""
+"""The command line: `python -m sandbox`."""
 
 import argparse
 import os
 import sys
 from contextlib import redirect_stdout
 
-from . import control, lifecycle, tools
-from .layout import NODES, State
-from .system import SandboxError
+from sandbox.kubernetes import control, lifecycle, tools
+from sandbox.kubernetes.layout import NODES, State
+from sandbox.kubernetes.system import SandboxError
 
 COMMANDS = {
     "up": "start the sandbox, or bring a running one up to date with the code",
@@ -25,7 +25,7 @@ NODE_COMMANDS = {
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m tests.sandbox", description="A local Kubernetes cluster.")
+    parser = argparse.ArgumentParser(prog="python -m sandbox", description="A local Kubernetes cluster.")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
