@@ -11,8 +11,8 @@ import torch
 import transformers
 
 from oarlock.api.base import Json
-from oarlock_trainer import devices
-from oarlock_trainer.group import Group
+from oarlock_trainer.deepspeed_adapter import startup
+from oarlock_trainer.runtime import devices
 
 
 class Baseline:
@@ -20,7 +20,7 @@ class Baseline:
 
     def __init__(self, job: Json, config: Json, vocabulary: int) -> None:
         self.spec, self.config = job["trainer"], config
-        self.group = Group(job["gpusPerNode"])
+        self.group = startup.join(job["gpusPerNode"])
         self.model_config = transformers.AutoConfig.for_model(**self.spec["model"]["config"], vocab_size=vocabulary)
         samples = self.spec["steps"] * self.spec["globalBatchSize"]
         self.tokens = torch.randint(vocabulary, (samples, self.spec["data"]["sequenceLength"]))

@@ -16,18 +16,20 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
 
 from oarlock.api.trainer_input import TrainerInput
-from oarlock_trainer import devices, settings
-from oarlock_trainer.checkpoints import files, store
+from oarlock.formats import files, settings, store
 from oarlock_trainer.checkpoints.checkpointer import Checkpoints, Position
 from oarlock_trainer.checkpoints.peers import Peers
-from oarlock_trainer.engines.zero import ZeroEngine
-from oarlock_trainer.group import Group
-from oarlock_trainer.models import Blueprint
+from oarlock_trainer.deepspeed_adapter import startup
+from oarlock_trainer.engines.engine import Engine
+from oarlock_trainer.model.blueprint import Blueprint
+from oarlock_trainer.runtime import devices
+from oarlock_trainer.runtime.group import Group
 
 TARGET = 0.05
 HIDDEN_SIZE = 1024
@@ -71,24 +73,27 @@ def describe_job(options: argparse.Namespace, ranks: int) -> TrainerInput:
     )
 
 
-def build_engine(job: TrainerInput, group: Group, folder: Path) -> ZeroEngine:
+def build_engine(job: TrainerInput, group: Group, folder: Path) -> Engine:
     resolved = settings.resolve(job.trainer, group.size, STEPS, HIDDEN_SIZE, devices.is_gpu(group.device))
-    return ZeroEngine(resolved, group, Blueprint(job.trainer, folder), with_weights=True)
+    return Engine(resolved, group, Blueprint(job.trainer, folder), with_weights=True)
 
 
-def train_step(engine: ZeroEngine) -> None:
-    model = engine.deepspeed
+def deepspeed_of(engine: Engine) -> Any:
+    """The baseline saves and loads with the very engine that we do."""
+    return engine._zero._engine
+
+
+def train_step(engine: Engine) -> None:
+    model = deepspeed_of(engine)
     tokens = torch.randint(256, (1, 16), device=model.device)
     model.backward(model(input_ids=tokens, labels=tokens).loss)
     model.step()
 
 
-def measure_saves(
-    job: TrainerInput, engine: ZeroEngine, folder: Path, repeats: int, timed: Stopwatch, peers: Peers
-) -> int:
+def measure_saves(job: TrainerInput, engine: Engine, folder: Path, repeats: int, timed: Stopwatch, peers: Peers) -> int:
     """Returns the memory that this rank took and kept for its copy."""
     checkpoints = Checkpoints(job, folder / "ours", {}, STEPS)
-    checkpoints.restore(engine.deepspeed)
+    checkpoints.restore(engine.state)
     for _ in range(3):  # Until the steps' own memory has settled.
         train_step(engine)
     before = psutil.Process().memory_info().rss
@@ -113,19 +118,19 @@ def measure_saves(
         if step == 1:
             extra_bytes: int = psutil.Process().memory_info().rss - before
         with timed(THEIRS):
-            engine.deepspeed.save_checkpoint(folder / "theirs", tag="own")
+            deepspeed_of(engine).save_checkpoint(folder / "theirs", tag="own")
             for path in sorted((folder / "theirs/own").iterdir())[peers.rank :: peers.count]:
                 files.sync(path)
     checkpoints.close()
     return extra_bytes
 
 
-def measure_resumes(job: TrainerInput, engine: ZeroEngine, folder: Path, repeats: int, timed: Stopwatch) -> None:
+def measure_resumes(job: TrainerInput, engine: Engine, folder: Path, repeats: int, timed: Stopwatch) -> None:
     for _ in range(repeats):
         with timed("resume: verify and load"):
-            Checkpoints(job, folder / "ours", {}, STEPS).restore(engine.deepspeed)
+            Checkpoints(job, folder / "ours", {}, STEPS).restore(engine.state)
         with timed("DeepSpeed's load, unverified"):
-            engine.deepspeed.load_checkpoint(folder / "theirs", tag="own")
+            deepspeed_of(engine).load_checkpoint(folder / "theirs", tag="own")
 
 
 def main() -> int:
@@ -137,7 +142,7 @@ def main() -> int:
     parser.add_argument("--dir", type=Path, default=Path(), help="on the disk to measure")
     options = parser.parse_args()
 
-    group = Group(gpus_per_node=torch.cuda.device_count())
+    group = startup.join(gpus_per_node=torch.cuda.device_count())
     peers = Peers()
     timed, load_before = Stopwatch(peers), os.getloadavg()[0]
     folder = Path(peers.leader(lambda: tempfile.mkdtemp(prefix="checkpoint-benchmark-", dir=options.dir)))

@@ -36,7 +36,7 @@ class _Clock:
     def step_begins(self, *_: object, **__: object) -> None:
         import torch
 
-        from oarlock_trainer import devices
+        from oarlock_trainer.runtime import devices
 
         self._step += 1
         if self._gpus and self._step in (self._steps.start, self._steps.stop):
@@ -92,7 +92,7 @@ def _train(workload: Workload, gpus: int, library: str, compile_backend: str | N
     import datasets
     import transformers
 
-    from oarlock_trainer import tokenizer
+    from oarlock_trainer.model import tokenizer
 
     micro = arguments.get("per_device_train_batch_size", workload.micro_batch_size)
     settings = {

@@ -95,7 +95,7 @@ def before_step(step: int | None, action: Callable[[Any], object], rank: int | N
     """A `setup` that calls `action(loop)` as `step` (the first is 1; None is each) begins, on one rank or on all."""
 
     def setup() -> None:
-        from oarlock_trainer.loop import Loop
+        from oarlock_trainer.training.loop import Loop
 
         original = Loop._train
 
@@ -118,7 +118,7 @@ def allow_fp16() -> None:
     """Only DeepSpeed's check and ours keep it off a CPU, where the same code runs."""
     from deepspeed.accelerator import get_accelerator
 
-    from oarlock_trainer import devices
+    from oarlock_trainer.runtime import devices
 
     get_accelerator().is_fp16_supported = lambda: True
     devices.check_precision = lambda *_: None

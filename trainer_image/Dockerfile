@@ -8,6 +8,7 @@ ARG BASE_IMAGE=docker.io/library/python:3.11-bookworm
 FROM ${BASE_IMAGE} AS code
 COPY operator/oarlock/__init__.py /opt/oarlock/oarlock/
 COPY operator/oarlock/api /opt/oarlock/oarlock/api
+COPY operator/oarlock/formats /opt/oarlock/oarlock/formats
 # For its client, which the trainer imports. The agent that runs in a pod comes from the operator.
 COPY operator/oarlock_agent /opt/oarlock/oarlock_agent
 COPY trainer_image/oarlock_trainer /opt/oarlock/oarlock_trainer

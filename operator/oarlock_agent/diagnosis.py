@@ -21,7 +21,7 @@ _COMMUNICATION = re.compile(
 )
 _COLLECTIVE = re.compile(
     r"/torch/distributed/|/deepspeed/comm/|in _engine_run_backward|/torch/cuda/.* in synchronize"
-    r"|/oarlock_trainer/on_cpus.py.* in wait"
+    r"|/oarlock_trainer/.*on_cpus.py.* in wait"  # the folder differs between releases
 )
 _LINES_KEPT = 20
 _ABORT_CHARS = 8192

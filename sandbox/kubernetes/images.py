@@ -25,6 +25,7 @@ RECIPES = {
         "trainer_image/oarlock_trainer",
         "operator/oarlock/__init__.py",
         "operator/oarlock/api",
+        "operator/oarlock/formats",
         "operator/oarlock_agent",
     ),
 }

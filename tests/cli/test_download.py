@@ -9,9 +9,9 @@ import pytest
 
 from oarlock.api.status import CheckpointStatus, Phase
 from oarlock.cli.cluster import volume
-from oarlock_trainer.checkpoints import files
-from oarlock_trainer.checkpoints.manifest import Completion, Layout, Manifest
-from oarlock_trainer.checkpoints.store import Writer
+from oarlock.formats import files
+from oarlock.formats.manifest import Completion, Layout, Manifest
+from oarlock.formats.store import Writer
 from tests.unit import builders
 
 WEIGHTS = bytes(range(256)) * 1000

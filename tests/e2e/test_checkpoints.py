@@ -8,7 +8,7 @@ import pytest
 
 from oarlock.api.job import START_FROM_DIR
 from oarlock.api.quantity import parse_bytes
-from oarlock_trainer.checkpoints import store
+from oarlock.formats import store
 from sandbox.jobs import Job, manifest
 from tests.e2e import faults
 from tests.trainer.checkpoints.builders import flip_a_byte

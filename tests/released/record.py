@@ -14,7 +14,7 @@ from oarlock.api import crd
 from oarlock.api.trainer_input import TrainerInput
 from oarlock.cli.manifests.rules import as_stored
 from oarlock_agent.protocol import Action, Outcome, WorkerFailure
-from oarlock_trainer import tokenizer
+from oarlock_trainer.model import tokenizer
 from sandbox import harness
 from sandbox.agents import Agent
 from tests.trainer import specimens

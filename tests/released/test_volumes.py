@@ -7,15 +7,15 @@ import pytest
 import tokenizers
 
 from oarlock.api.trainer import Trainer
-from oarlock_trainer import tokenizer
-from oarlock_trainer.checkpoints import store
-from oarlock_trainer.checkpoints.manifest import Completion
+from oarlock.formats import store
+from oarlock.formats.manifest import Completion
+from oarlock.formats.tally import Tally
 from oarlock_trainer.data import cache, sources
-from oarlock_trainer.data.tally import Tally
 from oarlock_trainer.identity import first_release
 from oarlock_trainer.identity.digests import Digests
 from oarlock_trainer.identity.tokens import TokenCaches
-from oarlock_trainer.models import Blueprint
+from oarlock_trainer.model import tokenizer
+from oarlock_trainer.model.blueprint import Blueprint
 from sandbox.harness import LLAMA, stop_after
 from tests.released import record
 from tests.trainer.checkpoints.builders import contents

@@ -6,7 +6,7 @@ import random
 import torch
 import transformers
 
-from oarlock_trainer import tokenizer
+from oarlock_trainer.model import tokenizer
 from sandbox import harness
 from tests.trainer import reference
 

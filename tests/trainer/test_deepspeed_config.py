@@ -39,7 +39,7 @@ OPTIONS = {
 
 
 def keep_config_in_use(path):
-    return before_step(1, lambda loop: path.write_text(json.dumps(loop.engine.deepspeed.config)), rank=0)
+    return before_step(1, lambda loop: path.write_text(json.dumps(loop.engine._zero._engine.config)), rank=0)
 
 
 def contains(config, written):

@@ -168,7 +168,7 @@ def test_an_output_layer_stays_tied_to_a_decoder_with_an_embedding_of_its_own(so
 
 def test_an_export_that_would_lose_a_tensor_is_refused_before_the_first_step(source, tune):
     def lose_the_decoder():
-        from oarlock_trainer import export_weights
+        from oarlock_trainer.model import export_weights
 
         export_weights._language_parts = lambda _: (".", "lm_head.")
 

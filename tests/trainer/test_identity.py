@@ -9,8 +9,8 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from oarlock_trainer.checkpoints import store
-from oarlock_trainer.checkpoints.manifest import Completion
+from oarlock.formats import store
+from oarlock.formats.manifest import Completion
 from sandbox.harness import LLAMA, job, stop_after, train
 from tests.trainer import specimens as made
 from tests.trainer.checkpoints.builders import contents, flip_a_byte
@@ -64,7 +64,7 @@ def project(specimens, tmp_path):
 
 
 def forbid_reading_data():
-    from oarlock_trainer.checkpoints import files
+    from oarlock.formats import files
     from oarlock_trainer.data import readers
 
     def measure(path, real=files.measure):
@@ -173,7 +173,7 @@ def test_a_restart_reads_no_data_and_the_same_rows_in_another_file_are_the_same_
 
 def test_a_new_evaluation_set_does_not_have_the_training_data_read_again(project):
     def forbid_reading_it(path=project.data):
-        from oarlock_trainer.checkpoints import files
+        from oarlock.formats import files
 
         def measure(one, real=files.measure):
             assert one != path, "the training data was read"

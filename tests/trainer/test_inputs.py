@@ -10,8 +10,8 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
+from oarlock.formats.errors import InvalidConfig, blamed_on
 from oarlock_agent import rundir
-from oarlock_trainer.errors import InvalidConfig, blamed_on
 from sandbox.harness import CORPUS, GPT2, LLAMA, T5, job, stop_after, train
 from tests.trainer import reference
 from tests.trainer.local_hub import LocalHub
@@ -253,7 +253,7 @@ def test_token_caches_that_are_no_longer_used_are_deleted(length, specimens, tmp
 
 
 def test_the_byte_tokenizer_comes_back_as_it_was_saved_beside_a_qwen2(tmp_path):
-    from oarlock_trainer import tokenizer
+    from oarlock_trainer.model import tokenizer
 
     tokenizer.load(None).save_pretrained(tmp_path)
     transformers.Qwen2Config().save_pretrained(tmp_path)

@@ -5,7 +5,7 @@ import os
 import pytest
 import torch
 
-from oarlock_trainer import cores, devices
+from oarlock_trainer.runtime import cores, devices
 from sandbox.harness import LLAMA, before_step, job, stop_after, train
 from tests.trainer.specimens import ROWS
 

@@ -42,7 +42,7 @@ def peak_growth(spec, root, ranks, setup=()):
 def end_once_the_model_is_built():
     import torch.distributed as dist
 
-    from oarlock_trainer import optimization
+    from oarlock_trainer.engines import optimization
 
     def end(*_):
         time.sleep(0.1)  # For one more reading.

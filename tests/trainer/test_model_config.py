@@ -5,9 +5,9 @@ import torch
 import transformers
 
 from oarlock.api.trainer import Trainer
-from oarlock_trainer import layer_drop, model_config
-from oarlock_trainer.errors import InvalidConfig
-from oarlock_trainer.models import Blueprint
+from oarlock.formats.errors import InvalidConfig
+from oarlock_trainer.model import layer_drop, model_config
+from oarlock_trainer.model.blueprint import Blueprint
 from sandbox.harness import LLAMA, job, stop_after, train
 from tests.trainer.data import chats
 from tests.trainer.specimens import write_rows

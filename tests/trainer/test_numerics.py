@@ -82,18 +82,17 @@ def keep_gradients(folder):
     def watch(loop):
         from deepspeed.utils import safe_get_full_grad
 
-        engine, kept = loop.engine, []
-        method = "_update_plain" if engine._plain else "_update"
-        update = getattr(engine, method)
+        engine, kept = loop.engine._zero._engine, []
+        update = engine.step
 
-        def keep_and_update(*arguments):
-            named = engine.deepspeed.module.named_parameters()
+        def keep_and_update():
+            named = engine.module.named_parameters()
             kept.append({name: safe_get_full_grad(p).clone() for name, p in named if p.requires_grad})
             if loop.group.leads:
                 torch.save(kept, folder / "gradients.pt")
-            return update(*arguments)
+            update()
 
-        setattr(engine, method, keep_and_update)
+        engine.step = keep_and_update
 
     return before_step(1, watch)
 

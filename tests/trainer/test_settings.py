@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from oarlock.api.trainer import Trainer
-from oarlock_trainer import optimization, settings
-from oarlock_trainer.errors import InvalidConfig
+from oarlock.formats import settings
+from oarlock.formats.errors import InvalidConfig
+from oarlock_trainer.engines import optimization
 
 
 def resolved(deepspeed=None, ranks=2, gpu=True, **fields):

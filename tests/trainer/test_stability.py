@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from oarlock.api.trainer import LossScale
-from oarlock_trainer.errors import Diverged
-from oarlock_trainer.outcome import Outcome
-from oarlock_trainer.stability import Stability
+from oarlock.formats.errors import Diverged
+from oarlock_trainer.training.outcome import Outcome
+from oarlock_trainer.training.stability import Stability
 from sandbox.harness import allow_fp16, before_step, job, stop_after, train
 from tests.trainer import reference
 from tests.trainer.checkpoints.setups import EVALUATED, eval_losses
@@ -26,7 +26,7 @@ def overflow_in(step, rank):
             handle.remove()
             return gradient.flatten().index_fill(0, torch.tensor([0]), math.inf).view_as(gradient)
 
-        handle = loop.engine.deepspeed.module.model.layers[0].self_attn.q_proj.weight.register_hook(hook)
+        handle = loop.engine.model.model.layers[0].self_attn.q_proj.weight.register_hook(hook)
 
     return before_step(step, spoil, rank)
 
@@ -123,7 +123,7 @@ def test_the_scale_finds_its_level_and_survives_a_restart(specimens, tmp_path):
 
 def test_a_streak_of_bad_steps_fails_the_job_and_keeps_the_last_good_checkpoint(tmp_path):
     def spoil(loop):
-        loop.engine.deepspeed.module.lm_head.register_forward_hook(lambda _, __, logits: logits * math.nan)
+        loop.engine.model.lm_head.register_forward_hook(lambda _, __, logits: logits * math.nan)
 
     spec = job({"everySteps": 1, "keepLast": 1}, precision="bf16", steps=50)
     run = train(spec, tmp_path, 2, check=False, setup=before_step(3, spoil, rank=1))

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from oarlock_trainer import profiling
+from oarlock_trainer.reporting import profiling
 from sandbox.harness import before_step, job, stop_after, train
 from tests.trainer.wandb_files import wandb_records
 
@@ -43,7 +43,7 @@ def test_a_restarted_job_is_one_run_in_both_trackers(tmp_path, offline):
 
 def test_trackers_that_fail_or_hang_do_not_stop_the_training(tmp_path):
     def hang():
-        from oarlock_trainer import trackers
+        from oarlock_trainer.reporting import trackers
 
         trackers._wandb = lambda *_: threading.Event().wait()
         trackers.CLOSING_SECONDS = 1

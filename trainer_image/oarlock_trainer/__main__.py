@@ -8,9 +8,9 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from oarlock.api.trainer_input import TrainerInput
+from oarlock.formats.errors import Fatal, InvalidConfig
 from oarlock_agent import client
-from oarlock_trainer import environment
-from oarlock_trainer.errors import Fatal, InvalidConfig
+from oarlock_trainer.runtime import environment
 
 
 def main() -> None:

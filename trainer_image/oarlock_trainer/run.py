@@ -12,27 +12,27 @@ import torch
 from oarlock.api.base import Json
 from oarlock.api.trainer import Trainer
 from oarlock.api.trainer_input import TrainerInput
+from oarlock.formats import files, settings
+from oarlock.formats.errors import CheckpointUnusable, Diverged, InvalidConfig
 from oarlock_agent import client
-from oarlock_trainer import activity, determinism, devices, export, flops, settings
-from oarlock_trainer.checkpoints import files, lineage, resume
+from oarlock_trainer.checkpoints import lineage, resume
 from oarlock_trainer.checkpoints.checkpointer import Checkpoints
 from oarlock_trainer.data import cache
 from oarlock_trainer.data.cache import TokenSet
-from oarlock_trainer.engines import Engine
-from oarlock_trainer.engines.pipeline import PipelineEngine
-from oarlock_trainer.engines.split import SplitEngine
-from oarlock_trainer.engines.zero import ZeroEngine
-from oarlock_trainer.errors import CheckpointUnusable, Diverged, InvalidConfig
-from oarlock_trainer.evaluation import Evaluator
-from oarlock_trainer.group import Group
+from oarlock_trainer.deepspeed_adapter import startup
+from oarlock_trainer.engines.engine import Engine
 from oarlock_trainer.identity import materials
 from oarlock_trainer.identity.materials import CACHES, Materials, Work
-from oarlock_trainer.loop import Loop
+from oarlock_trainer.model import export, flops
 from oarlock_trainer.parallel.mesh import Mesh
-from oarlock_trainer.profiling import profiled
-from oarlock_trainer.progress import Progress
+from oarlock_trainer.reporting.profiling import profiled
+from oarlock_trainer.reporting.progress import Progress
+from oarlock_trainer.reporting.trackers import Trackers
+from oarlock_trainer.runtime import activity, determinism, devices
+from oarlock_trainer.runtime.group import Group
 from oarlock_trainer.step.setup import Step
-from oarlock_trainer.trackers import Trackers
+from oarlock_trainer.training.evaluation import Evaluator
+from oarlock_trainer.training.loop import Loop
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def run(job: TrainerInput, root: Path) -> None:
 
 
 def _run(job: TrainerInput, root: Path) -> None:
-    group = Group(job.gpus_per_node)
+    group = startup.join(job.gpus_per_node)
     spec = settings.reconciled(job.trainer, devices.default_precision(group.device))
     devices.check_precision(group.device, str(spec.precision))
     Mesh.of(spec.parallel, group.size)  # Refuses sizes that do not fit.
@@ -103,12 +103,11 @@ def _train(
     if group.leads:
         _keep(root / "attempts" / str(client.attempt()) / "deepspeed.json", resolved.deepspeed)
 
-    kind = PipelineEngine if spec.parallel.pipeline > 1 else SplitEngine if spec.parallel.tensor > 1 else ZeroEngine
     with activity.watch("Building the model"):
-        engine: Engine = kind(resolved, group, blueprint, with_weights=not checkpoints.has_weights)
+        engine = Engine(resolved, group, blueprint, with_weights=not checkpoints.has_weights)
     evaluator = Evaluator(spec, TokenSet(root / CACHES / held_out.cache), group) if held_out else None
     eval_set = f"{evaluator.count} samples of {held_out.label}" if evaluator and held_out else None
-    start = checkpoints.restore(engine.deepspeed, eval_set)
+    start = checkpoints.restore(engine.state, eval_set)
     if found.work is Work.EVALUATE and start.step != total_steps:
         raise CheckpointUnusable(f"{root} holds the finished model, but no whole checkpoint of it to evaluate")
     if group.leads and (changes := lineage.beside_the_layout(found.changes)):
@@ -140,10 +139,9 @@ def _train(
     )
 
     def write_final(folder: Path) -> None:
-        with activity.watch("Exporting the model"):
-            state = engine.full_state()
-            if group.leads:
-                export.write(folder, state, spec, blueprint, devices.DTYPES[precision], train.stop_tokens)
+        state = engine.full_state()
+        if group.leads:
+            export.write(folder, state, spec, blueprint, devices.DTYPES[precision], train.stop_tokens)
 
     traces = root / "profiles" / f"attempt-{client.attempt()}"
     with contextlib.closing(trackers) if trackers else contextlib.nullcontext():

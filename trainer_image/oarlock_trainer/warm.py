@@ -1,29 +1,26 @@
-"""For a process that waits to fork workers: do their imports now. It opens no GPU and starts no thread."""
+"""For a process that waits to fork workers: do their imports now. It opens no GPU and starts no thread.
+
+The operator names this module and `preload` to images of any release, so neither can be renamed.
+"""
 
 import contextlib
 import gc
 import importlib
 from collections.abc import Iterable
 
-from oarlock_trainer import environment
-
-_MODULES = (
-    "oarlock.api.trainer_input",
-    "oarlock_trainer.run",
-    # DeepSpeed imports these only as it builds an engine.
-    "deepspeed.module_inject.auto_ep_config",
-    "deepspeed.module_inject.auto_ep_layer",
-    "deepspeed.runtime.zero.muon.muon_optimizer",
-)
+from oarlock_trainer.runtime import environment
 
 
 def preload(gpus_per_node: int, model_types: Iterable[str] = ("llama",), lora: bool = False) -> None:
     environment.prepare(gpus_per_node)
-    for name in (*_MODULES, *(["peft"] if lora else [])):
+    for name in ("oarlock_trainer.run", *(["peft"] if lora else [])):
         importlib.import_module(name)
     import transformers
     from transformers.conversion_mapping import get_checkpoint_conversion_mapping
 
+    from oarlock_trainer.deepspeed_adapter import startup
+
+    startup.preload()
     for name in ("AutoTokenizer", "AutoModelForCausalLM", "get_scheduler", "MODEL_FOR_MASKED_LM_MAPPING"):
         getattr(transformers, name)
     for model_type in model_types:

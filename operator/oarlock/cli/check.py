@@ -12,7 +12,8 @@ from oarlock.cli.manifests.documents import Document, Problem
 from oarlock.cli.sizing import advice, counting
 from oarlock.cli.sizing.estimate import Parameters
 from oarlock.cli.terminal import print_json, print_table, printable, size_text
-from oarlock_trainer.errors import Fatal
+from oarlock.formats.errors import Fatal
+from oarlock.formats.tally import DataReport
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Finding:
     on_gpus: bool = False
     sizes: advice.Sizes | None = None
     skipped: str | None = None
-    sets: list[data_check.Report] | None = None
+    sets: list[DataReport] | None = None
 
     @property
     def valid(self) -> bool:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from oarlock_trainer.checkpoints import files, store
-from oarlock_trainer.checkpoints.manifest import Completion, Layout, Manifest
-from oarlock_trainer.checkpoints.store import Entry
+from oarlock.formats import files, store
+from oarlock.formats.manifest import Completion, Layout, Manifest
+from oarlock.formats.store import Entry
 
 FINGERPRINT = {"seed": 0}
 

@@ -14,10 +14,11 @@ import torch
 import torch.distributed as dist
 from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_optimizer_state
 
-from oarlock_trainer.checkpoints import cadence, files, store
+from oarlock.formats import files, store
+from oarlock_trainer.checkpoints import cadence
 from oarlock_trainer.checkpoints.checkpointer import Checkpoints
 from oarlock_trainer.checkpoints.saver import Saver
-from oarlock_trainer.evaluation import Evaluator
+from oarlock_trainer.training.evaluation import Evaluator
 from sandbox.harness import CORPUS, before_step
 
 EVALUATED = {"data": {"eval": str(CORPUS)}, "evaluation": {"everySteps": 1, "samples": 2}}

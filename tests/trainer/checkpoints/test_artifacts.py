@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from oarlock.formats.manifest import Manifest
 from oarlock_agent import client
-from oarlock_trainer.checkpoints.manifest import Manifest
 from sandbox.harness import before_step, job, train
 from tests.trainer.checkpoints.builders import steps
 from tests.trainer.checkpoints.setups import EVALUATED, before_call, eval_losses, reasons, wait_until

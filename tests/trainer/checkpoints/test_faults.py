@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 from oarlock.api.quantity import parse_bytes
-from oarlock_trainer import export
-from oarlock_trainer.checkpoints import checkpointer, files, snapshot, space, store
-from oarlock_trainer.checkpoints.manifest import checksum
+from oarlock.formats import files, store
+from oarlock.formats.manifest import checksum
+from oarlock_trainer.checkpoints import checkpointer, peers, resume, snapshot, space
+from oarlock_trainer.model import export
 from sandbox.harness import LLAMA, before_step, job, start, stop_after, train
 from tests.trainer.checkpoints import setups
 from tests.trainer.checkpoints.builders import contents, debris, flip_a_byte, steps
@@ -250,7 +251,7 @@ def test_nodes_that_do_not_share_the_volume_are_told_so(reference, stopped, tmp_
         (folder := own[int(os.environ["RANK"])]).mkdir(exist_ok=True)
         os.chdir(folder)
 
-    faults = [mount, set_value(files, "VISIBILITY_SECONDS", 0)]
+    faults = [mount, *(set_value(module, "VISIBILITY_SECONDS", 0) for module in (peers, resume))]
     run = train(reference.spec, own[0], 2, check=False, nodes=2, setup=faults, env={"OARLOCK_CHECKPOINT_DIR": "."})
     assert re.match("InvalidConfig: rank 1 does not see .*ReadWriteMany", run.failure)
     assert (run.events, steps(stopped)) == ([], [4, 2])

@@ -10,7 +10,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from oarlock_trainer.checkpoints import cadence, store
+from oarlock.formats import store
+from oarlock_trainer.checkpoints import cadence
 from oarlock_trainer.checkpoints.checkpointer import Checkpoints
 from sandbox.harness import LLAMA, before_step, forks, job, stop_after, train
 from tests.trainer.checkpoints import setups
@@ -178,7 +179,7 @@ def test_deepspeed_loads_a_checkpoint_itself(tmp_path, stage):
     unbroken = train(spec, tmp_path / "other", 2)
 
     def load_step_2(loop):
-        assert loop.engine.deepspeed.load_checkpoint(tmp_path / "other", tag="step-000002-w1")[0]
+        assert loop.engine._zero._engine.load_checkpoint(tmp_path / "other", tag="step-000002-w1")[0]
 
     def derail(loop):
         for shard in loop.checkpoints._state.shards():

@@ -13,9 +13,10 @@ import torch
 import torch.distributed as dist
 
 from oarlock.api.checkpoint import Checkpoint, Volume
-from oarlock_trainer.checkpoints import resume, store
+from oarlock.formats import store
+from oarlock.formats.manifest import Completion
+from oarlock_trainer.checkpoints import resume
 from oarlock_trainer.checkpoints.index import load_tensors
-from oarlock_trainer.checkpoints.manifest import Completion
 from oarlock_trainer.checkpoints.peers import Peers
 from oarlock_trainer.checkpoints.saver import Saver
 from oarlock_trainer.checkpoints.space import Space

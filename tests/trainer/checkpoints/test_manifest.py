@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from oarlock_trainer.checkpoints import store
-from oarlock_trainer.checkpoints.manifest import Damaged, Manifest, NewerFormat, checksum
+from oarlock.formats import store
+from oarlock.formats.manifest import Damaged, Manifest, NewerFormat, checksum
 from tests.trainer.checkpoints.builders import commit, flip_a_byte, manifest
 
 # As released. Every later version must still read this very text.

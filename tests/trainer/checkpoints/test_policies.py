@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from kubernetes.utils import parse_quantity
 
 from oarlock.api.checkpoint import Checkpoint, Volume
-from oarlock_trainer.checkpoints import cadence, retention
+from oarlock.formats import retention
+from oarlock.formats.store import Entry
+from oarlock_trainer.checkpoints import cadence
 from oarlock_trainer.checkpoints.quantity import as_quantity
-from oarlock_trainer.checkpoints.store import Entry
 from tests.trainer.checkpoints.builders import entry
 
 LOSSES = st.lists(st.none() | st.integers(1, 6).map(float), min_size=1, max_size=12)

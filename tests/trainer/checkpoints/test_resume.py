@@ -144,7 +144,7 @@ def test_an_encoder_decoder_resumes_exactly(tmp_path, stage):
 @pytest.mark.slow
 @pytest.mark.ci
 def test_a_resume_does_not_read_pretrained_weights(tmp_path):
-    from oarlock_trainer.models import Blueprint
+    from oarlock_trainer.model.blueprint import Blueprint
 
     train(job(steps=1), tmp_path / "base")
     spec = job(model={"nameOrPath": str(tmp_path / "base/final")})

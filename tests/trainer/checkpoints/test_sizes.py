@@ -2,7 +2,7 @@
 
 import pytest
 
-from oarlock_trainer.checkpoints import store
+from oarlock.formats import store
 from oarlock_trainer.checkpoints.space import Space
 from sandbox.harness import LLAMA, job, train
 from tests.trainer.checkpoints.setups import before_call

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from oarlock_trainer.checkpoints import store
-from oarlock_trainer.checkpoints.manifest import Completion
-from oarlock_trainer.checkpoints.store import Superseded, Writer
-from oarlock_trainer.errors import CheckpointUnusable
+from oarlock.formats import store
+from oarlock.formats.errors import CheckpointUnusable
+from oarlock.formats.manifest import Completion
+from oarlock.formats.store import Superseded, Writer
 from tests.trainer.checkpoints.builders import commit, contents, debris, fill, publish, steps
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import tokenizers
 
 from oarlock.api.trainer import Trainer
-from oarlock_trainer import tokenizer
+from oarlock.formats.tally import Tally
 from oarlock_trainer.data.encoding import Encoder
 from oarlock_trainer.data.rows import Record, Schema, interpret
-from oarlock_trainer.data.tally import Tally
+from oarlock_trainer.model import tokenizer
 
 TEMPLATE = (
     "{% for m in messages %}<|turn|>{{ m.role }}:{{ m.content }}<|over|>{% endfor %}"

@@ -15,11 +15,11 @@ import tokenizers
 import transformers
 
 from oarlock.api.trainer import Trainer
+from oarlock.formats.errors import InvalidData
+from oarlock.formats.tally import Tally
 from oarlock_trainer.data import readers, windows
 from oarlock_trainer.data.encoding import Encoder
 from oarlock_trainer.data.rows import Schema
-from oarlock_trainer.data.tally import Tally
-from oarlock_trainer.errors import InvalidData
 from sandbox.harness import CORPUS, forks
 from tests.trainer.data import chats
 

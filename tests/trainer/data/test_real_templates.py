@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from oarlock_trainer.errors import InvalidData
+from oarlock.formats.errors import InvalidData
 from sandbox.harness import REPOSITORY
 from tests.trainer.data import chats
 from tests.trainer.data.chats import RESULT, TOOL, TWO_TURNS, WITH_A_CALL, assistant, call, encode, learned, user

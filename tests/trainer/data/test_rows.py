@@ -11,10 +11,10 @@ import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from oarlock.formats.errors import InvalidData
+from oarlock.formats.tally import Tally
 from oarlock_trainer.data import readers
 from oarlock_trainer.data.rows import Schema
-from oarlock_trainer.data.tally import Tally
-from oarlock_trainer.errors import InvalidData
 from tests.trainer.data.chats import (
     RESULT,
     TEMPLATE,

@@ -7,15 +7,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from oarlock.api.trainer import Trainer
-from oarlock_trainer import tokenizer
+from oarlock.formats.errors import InvalidConfig, InvalidData
+from oarlock.formats.tally import Tally
 from oarlock_trainer.data import cache, dealing, order
 from oarlock_trainer.data.batches import Collator, rounded_width
 from oarlock_trainer.data.dealing import Share
 from oarlock_trainer.data.encoding import Encoder
 from oarlock_trainer.data.rows import Chat, Pair, Record, Schema, Text, Tokens, interpret
 from oarlock_trainer.data.samples import Sample
-from oarlock_trainer.data.tally import Tally
-from oarlock_trainer.errors import InvalidConfig, InvalidData
+from oarlock_trainer.model import tokenizer
 
 WHERE = "rows.jsonl, line 7"
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=60)

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from oarlock.api.trainer import Data
+from oarlock.formats.errors import InvalidData
+from oarlock.formats.tally import Tally
 from oarlock_trainer.data import sources
 from oarlock_trainer.data.rows import Schema
-from oarlock_trainer.data.tally import Tally
-from oarlock_trainer.errors import InvalidData
 
 
 def put(folder, *names):

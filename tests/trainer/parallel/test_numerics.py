@@ -96,7 +96,7 @@ def overflow(step, rank):
     """In one weight's gradient, which no other rank gets to see."""
 
     def spoil(loop):
-        weight = next(p for name, p in loop.engine.deepspeed.module.named_parameters() if "down_proj" in name)
+        weight = next(p for name, p in loop.engine.model.named_parameters() if "down_proj" in name)
         factors = iter([math.inf])
         weight.register_hook(lambda gradient: gradient * next(factors, 1))
 

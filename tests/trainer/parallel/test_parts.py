@@ -28,13 +28,13 @@ def note_holdings(folder):
     """The elements of each parameter and of Adam's state, and which stored weights were read."""
 
     def setup():
-        from oarlock_trainer.parallel.stored import StoredWeights
+        from oarlock_trainer.model.stored_weights import StoredWeights
 
         read, original = set(), StoredWeights.read
         StoredWeights.read = lambda stored, name: read.add(name) or original(stored, name)
 
         def look(loop):
-            engine = loop.engine.deepspeed
+            engine = loop.engine._zero._engine
             held = {name: parameter.numel() for name, parameter in engine.module.named_parameters()}
             moments = sum(state["exp_avg"].numel() for state in engine.optimizer.state.values())
             note(folder, {"held": held, "moments": moments, "read": sorted(read)})
@@ -70,16 +70,16 @@ def test_no_rank_ever_has_the_whole_model_in_memory(new, models, tmp_path, recor
     def note_peak():
         from torch.distributed._tools.mem_tracker import MemTracker
 
-        from oarlock_trainer.parallel.part import Part
+        from oarlock_trainer.model.partition import Partition
 
-        original = Part.build
+        original = Partition.build
 
         def build(part, device, *arguments):
             with MemTracker() as tracker:
                 original(part, device, *arguments)
             note(tmp_path, tracker.get_tracker_snapshot("peak")[device]["Total"])
 
-        Part.build = build
+        Partition.build = build
 
     model = {"model": {"config": CONFIGS["llama"]}} if new else {}
     run = Layout(pipeline=2, tensor=2).train(models.job("llama", steps=1, **model), tmp_path, setup=note_peak)
@@ -94,7 +94,7 @@ def test_no_rank_ever_has_the_whole_model_in_memory(new, models, tmp_path, recor
 @pytest.mark.ci
 def test_what_ranks_hold_in_common_stays_equal_under_dropout(models, tmp_path):
     def look(loop):
-        parameters = loop.engine.deepspeed.module.named_parameters()
+        parameters = loop.engine.model.named_parameters()
         note(tmp_path, {name: parameter.detach().clone() for name, parameter in parameters})
 
     job = models.job("tied-gpt2", "AdamW", activationCheckpointing=True)
@@ -122,12 +122,12 @@ def test_a_tensor_group_shares_a_batch_and_sums_four_activations_a_layer(models,
 
         def counted(tensor, *arguments, **options):
             # Gradients of weights travel flat, and the export comes after the update.
-            seen["sums"] += tensor.ndim > 1 and loop.engine.deepspeed.global_steps == 0
+            seen["sums"] += tensor.ndim > 1 and loop.engine._zero._engine.global_steps == 0
             note(tmp_path, seen)
             return all_reduce(tensor, *arguments, **options)
 
         torch.distributed.all_reduce = counted
-        embedding = loop.engine.deepspeed.module.model.embed_tokens
+        embedding = loop.engine.model.model.embed_tokens
         embedding.register_forward_pre_hook(lambda _, inputs: seen["inputs"].append(inputs[0].tolist()))
 
     job = models.job("llama", steps=1, microBatchSize=8, data={"train": models.data, "sequenceLength": 64})

@@ -102,7 +102,7 @@ def pretend_to_have_flash_attention(fault=None):
         return window.get("window_size_left", -1), window.get("window_size_right", -1)
 
     def setup():
-        from oarlock_trainer import devices
+        from oarlock_trainer.runtime import devices
 
         devices.has_variable_length_attention = lambda _: True
         devices.kernels = torch.library.Library("aten", "IMPL")  # They last as long as it does.

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from oarlock_agent import client
-from oarlock_trainer import activity
+from oarlock_trainer.runtime import activity
 from sandbox.harness import CORPUS, before_step, stop_after, train
 from tests.trainer import reference
 from tests.trainer.specimens import final_weights
@@ -133,7 +133,7 @@ def test_a_compile_in_another_process_keeps_the_heartbeat_going(specimens, tmp_p
     def listen():
         with_backend(slow)()
         client.heartbeat, activity.BEAT_SECONDS = lambda text="": beats.append(text), 0.05
-        activity._cpu_seconds_of_other_threads = lambda: 0
+        activity._byte_counts = lambda: (0, 0, 0)
 
     spec = job("llama", tmp_path, specimens, compile={"backend": "test"}, steps=1)
     assert objections(train(spec, tmp_path / "volume", setup=listen)) == []

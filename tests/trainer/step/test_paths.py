@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from oarlock_trainer.engines import zero
+from oarlock_trainer.deepspeed_adapter import launcher
 from oarlock_trainer.step import attention, cross_entropy
 from oarlock_trainer.step.model_proofs import ModelProofs
 from sandbox.harness import before_step, stop_after, train
@@ -22,7 +22,7 @@ SLOW = pytest.mark.slow
 
 def small_chunks():
     cross_entropy._LOGITS_AT_ONCE_ON_CPUS = 258 * 7
-    zero._NORM_ELEMENTS = 1000
+    launcher._NORM_ELEMENTS = 1000
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def refuses_packed_rows(model):
 
 def altered(change):
     def setup():
-        from oarlock_trainer.models import Blueprint
+        from oarlock_trainer.model.blueprint import Blueprint
 
         def adapted(blueprint, model, original=Blueprint.adapted):
             change(model)
@@ -164,7 +164,7 @@ def test_a_resume_keeps_its_choice_until_the_machine_changes(specimens, tmp_path
         ModelProofs.packing = lambda _: 1 / 0
 
     def another_machine():
-        from oarlock_trainer import devices
+        from oarlock_trainer.runtime import devices
 
         devices.kind = lambda _: "a new kind"
 

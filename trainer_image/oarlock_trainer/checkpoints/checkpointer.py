@@ -13,15 +13,17 @@ from typing import Any, NamedTuple
 
 from oarlock.api.base import Json
 from oarlock.api.trainer_input import TrainerInput
+from oarlock.formats import logged, retention
+from oarlock.formats.manifest import Completion, Lowest, Manifest, as_stored
+from oarlock.formats.provenance import Provenance
+from oarlock.formats.store import Entry
 from oarlock_agent import client
-from oarlock_trainer.checkpoints import index, lineage, logged, pulse, resume, retention, saver, snapshot, space
+from oarlock_trainer.checkpoints import index, lineage, resume, saver, snapshot, space
 from oarlock_trainer.checkpoints.cadence import Cadence, retry_seconds
-from oarlock_trainer.checkpoints.manifest import Completion, Lowest, Manifest, as_stored
 from oarlock_trainer.checkpoints.peers import Peers
-from oarlock_trainer.checkpoints.provenance import Provenance
 from oarlock_trainer.checkpoints.quantity import as_quantity
-from oarlock_trainer.checkpoints.shards import EngineState
-from oarlock_trainer.checkpoints.store import Entry
+from oarlock_trainer.deepspeed_adapter.state import EngineState
+from oarlock_trainer.runtime import activity
 
 # How long a save that training cannot go on without is tried, before the attempt ends.
 PERSISTENCE_SECONDS = 600.0
@@ -38,7 +40,7 @@ class Position(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Flight:
+class _PendingSave:
     step: int
     kept_losses: Future[list[float]]
     earlier_losses: list[float]
@@ -65,15 +67,15 @@ class Checkpoints:
         self._peers = Peers()
         self._thread = ThreadPoolExecutor(1, "saver")
         self._buffers = snapshot.HostBuffers()
-        self._flight: _Flight | None = None
+        self._pending: _PendingSave | None = None
         self._copied = threading.Event()
         self._copied.set()
-        self._stall_of_flight = 0.0
+        self._stall_of_pending = 0.0
         self._reserving: Future[None] | None = None
         self._has_reserved = self._warned_of_memory = False
 
         found = self._peers.leader(lambda: resume.survey(root, self._fingerprint))
-        with pulse.waiting_for("Verifying the checkpoint"):
+        with activity.watch("Verifying the checkpoint", announce=False):
             self._writer, found, self._own = resume.take_over(root, self._fingerprint, found, self._peers)
             self._start = self._own.entry or self._fork()
         self.writer = self._writer.number
@@ -81,9 +83,9 @@ class Checkpoints:
         self._kept = [entry for entry in found.entries if entry.folder not in self._own.damage]
         self._saved_step = self._own.entry.step if self._own.entry else None
 
-    def restore(self, engine: Any, eval_set: str | None = None) -> Position:
-        """Load the starting point into a DeepSpeedEngine, and make sure that the volume is large enough."""
-        self._state = EngineState(engine)
+    def restore(self, state: EngineState, eval_set: str | None = None) -> Position:
+        """Load the starting point into the engine, and make sure that the volume is large enough."""
+        self._state = state
         self._state.before_each_update(self._wait_for_the_copy)
         self._eval_set, self._losses = eval_set, retention.losses_on(eval_set, self._kept)
         own = self._own.entry.manifest if self._own.entry else None
@@ -95,7 +97,7 @@ class Checkpoints:
         """Whether the starting point has a loss on this evaluation set."""
         if self._start and not self._own.entry and not self._peers.leader(self._start.folder.exists):
             # The other job still runs, and has pruned it while the model was being built.
-            with pulse.waiting_for("Verifying the checkpoint"):
+            with activity.watch("Verifying the checkpoint", announce=False):
                 self._start = self._fork()
         position = self._load(self._start) if self._start else Position(0, 0, {})
         by_part = dict(self._peers.exchange((self._state.model_part, self._state.estimated_bytes())))
@@ -116,7 +118,7 @@ class Checkpoints:
     @property
     def wants_save(self) -> bool:
         """This rank's vote for a save by the clock, or for another try. Rank 0's clock decides."""
-        writing = self._flight is not None and not self._flight.kept_losses.done()
+        writing = self._pending is not None and not self._pending.kept_losses.done()
         return self._peers.leads and not writing and time.monotonic() >= self._cadence.next_at
 
     @property
@@ -128,7 +130,7 @@ class Checkpoints:
     def reserve(self) -> None:
         """Take the memory for the copy, behind the loop. Call it after an update, which makes the optimizer's state."""
         self._has_reserved = True
-        if self._flight is None and self._memory_allows_copy(
+        if self._pending is None and self._memory_allows_copy(
             contents := index.rank_files(self._state, self._peers.rank)
         ):
             self._reserving = self._thread.submit(self._buffers.reserve(contents))
@@ -146,15 +148,15 @@ class Checkpoints:
     def save(self, position: Position, eval_loss: float | None = None, wait: bool = False) -> None:
         """Copy the state during the next step, and write it behind the loop. With `wait`, return once committed."""
         entered_at = time.monotonic()
-        with pulse.waiting_for(f"Saving step {position.step}"):
-            self._land()
+        with activity.watch(f"Saving step {position.step}", announce=False):
+            self._finish_save()
             if position.step != self._saved_step:
                 manifest = self._manifest(position, _finite(eval_loss))
                 if wait:
-                    self._persist(lambda: self._take_off(manifest, wait=True).kept_losses.result())
-                    self._land()
+                    self._persist(lambda: self._start_save(manifest, wait=True).kept_losses.result())
+                    self._finish_save()
                 else:
-                    self._take_off(manifest, wait=False)
+                    self._start_save(manifest, wait=False)
         self.stall_seconds += time.monotonic() - entered_at
 
     def publish_final(self, step: int, export: Callable[[Path], None]) -> None:
@@ -162,13 +164,13 @@ class Checkpoints:
         completion = Completion(
             step=step, writer=self.writer, fingerprint=self._fingerprint, provenance=self._provenance, files={}
         )
-        with pulse.waiting_for("Exporting the model"):
-            self._land()
+        with activity.watch("Exporting the model"):
+            self._finish_save()
             self._persist(lambda: self._saver.publish(export, completion))
 
     def close(self) -> None:
-        with pulse.waiting_for("Saving"):
-            self._land()
+        with activity.watch("Saving", announce=False):
+            self._finish_save()
         self._thread.shutdown()
 
     def _fork(self) -> Entry | None:
@@ -182,7 +184,7 @@ class Checkpoints:
         assert manifest
         own = entry == self._own.entry
         everything = own or (start_from is not None and start_from.restore == "All")
-        with pulse.waiting_for(f"Loading step {entry.step}"):
+        with activity.watch(f"Loading step {entry.step}", announce=False):
             self._peers.each(lambda: index.load(entry.folder, manifest, self._state, self._peers.rank, everything))
             self._state.spread_weights()
         position = Position(manifest.step, manifest.samples, manifest.state) if everything else Position(0, 0, {})
@@ -223,7 +225,7 @@ class Checkpoints:
             saved_at=0,
         )
 
-    def _take_off(self, manifest: Manifest, wait: bool) -> _Flight:
+    def _start_save(self, manifest: Manifest, wait: bool) -> _PendingSave:
         began_at = time.monotonic()
         self._state.set_step(manifest.step, manifest.samples)
         contents = index.rank_files(self._state, self._peers.rank)
@@ -232,7 +234,7 @@ class Checkpoints:
         if not blocking:
             contents, finish_copy = self._buffers.copy(contents, changing=self._state.buffers().values())
             self._copied.clear()
-        self._has_reserved, self._stall_of_flight = True, time.monotonic() - began_at
+        self._has_reserved, self._stall_of_pending = True, time.monotonic() - began_at
 
         def write() -> list[float]:
             try:
@@ -247,15 +249,15 @@ class Checkpoints:
                 self._cadence.next_at = 0  # The loop meets this error in its next save, so ask for one.
                 raise
             now = time.monotonic()
-            self._cadence.saved(began_at, now - began_at if blocking else self._stall_of_flight, now - copied_at)
+            self._cadence.saved(began_at, now - began_at if blocking else self._stall_of_pending, now - copied_at)
             return kept_losses
 
-        self._flight = flight = _Flight(manifest.step, self._thread.submit(write), self._losses)
+        self._pending = pending = _PendingSave(manifest.step, self._thread.submit(write), self._losses)
         if manifest.eval_loss is not None:
             self._losses = [*self._losses, manifest.eval_loss]
         if blocking:
-            flight.kept_losses.exception()
-        return flight
+            pending.kept_losses.exception()
+        return pending
 
     def _finish_the_copy(self, finish: Callable[[], None]) -> None:
         try:
@@ -269,18 +271,18 @@ class Checkpoints:
         if not self._copied.is_set():
             began_at = time.monotonic()
             self._copied.wait()
-            self._stall_of_flight += (waited := time.monotonic() - began_at)
+            self._stall_of_pending += (waited := time.monotonic() - began_at)
             self.stall_seconds += waited
 
-    def _land(self) -> None:
+    def _finish_save(self) -> None:
         """Wait for the save in flight. All ranks learn its outcome here, at one step, so `due` stays the same."""
-        flight, self._flight = self._flight, None
-        if flight is None:
+        pending, self._pending = self._pending, None
+        if pending is None:
             return
-        if isinstance(flight.kept_losses.exception(), OSError):
-            self._losses = flight.earlier_losses
+        if isinstance(pending.kept_losses.exception(), OSError):
+            self._losses = pending.earlier_losses
         else:
-            self._losses, self._saved_step = flight.kept_losses.result(), flight.step
+            self._losses, self._saved_step = pending.kept_losses.result(), pending.step
 
     def _persist(self, work: Callable[[], object]) -> None:
         deadline, failures = time.monotonic() + PERSISTENCE_SECONDS, 0
@@ -292,7 +294,7 @@ class Checkpoints:
                 if self._peers.leader(lambda: time.monotonic() > deadline):
                     raise
             failures += 1
-            pulse.sleep(min(retry_seconds(failures), 30))
+            activity.sleep(min(retry_seconds(failures), 30))
 
     def _memory_allows_copy(self, contents: dict[str, Any]) -> bool:
         missing = self._buffers.missing_bytes(contents)

@@ -11,12 +11,13 @@ from typing import Any
 
 import torch
 
-from oarlock_trainer.checkpoints import files, pulse
-from oarlock_trainer.checkpoints.manifest import Manifest
+from oarlock.formats.errors import CheckpointUnusable
+from oarlock.formats.manifest import Manifest
+from oarlock_trainer.checkpoints.peers import appears
 from oarlock_trainer.checkpoints.recut import Recut
-from oarlock_trainer.checkpoints.shards import EngineState, Piece, Shard
 from oarlock_trainer.checkpoints.snapshot import Keys, tensors_in
-from oarlock_trainer.errors import CheckpointUnusable
+from oarlock_trainer.deepspeed_adapter.state import EngineState, Piece, Shard
+from oarlock_trainer.runtime import activity
 
 SavedShard = dict[str, Any]
 
@@ -106,7 +107,7 @@ class _Reader:
     def _load_shard(self, shard: Shard, with_optimizer: bool) -> None:
         restored: dict[str, Any] = {}
         for piece in shard.pieces:
-            pulse.beat()
+            activity.advanced()
             for saved, source, target in self._sources(piece, with_optimizer):
                 shard.weights.view(-1)[target].copy_(self._tensor(saved["weights"])[source])
                 if not with_optimizer:
@@ -159,7 +160,7 @@ class _Reader:
 
     def _open(self, name: str) -> Any:
         if name not in self._opened:
-            files.appears(self._folder / name)
+            appears(self._folder / name)
             self._opened[name] = load_tensors(self._folder / name)
         return self._opened[name]
 

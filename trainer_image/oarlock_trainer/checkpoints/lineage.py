@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from oarlock.api.base import Json
-from oarlock_trainer.checkpoints.manifest import Manifest
-from oarlock_trainer.checkpoints.provenance import Change, Parent, Provenance
-from oarlock_trainer.errors import CheckpointUnusable
+from oarlock.formats.errors import CheckpointUnusable
+from oarlock.formats.manifest import Manifest
+from oarlock.formats.provenance import Change, Parent, Provenance
 
 STEPS = "totalSteps"
 _RANKS = "ranks"

@@ -1,15 +1,18 @@
 """How the ranks agree about the volume: on a gloo group of their own, so that the saver's thread can use it too."""
 
+import time
 from collections.abc import Callable
-from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch.distributed as dist
 
+from oarlock_trainer.runtime import activity
+
 T = TypeVar("T")
 
-# A slow volume is no fault. The agent tells slow from hung.
-_TIMEOUT = timedelta(hours=12)
+# NFS may hide another node's new file for 60 s.
+VISIBILITY_SECONDS = 75.0
 
 
 class Peers:
@@ -18,7 +21,7 @@ class Peers:
     def __init__(self) -> None:
         self.rank, self.count = dist.get_rank(), dist.get_world_size()
         self.leads = self.rank == 0
-        self._group = dist.new_group(backend="gloo", timeout=_TIMEOUT)
+        self._group = dist.new_group(backend="gloo")
 
     def exchange(self, value: T) -> list[T]:
         values: list[Any] = [None] * self.count
@@ -45,3 +48,13 @@ class Peers:
         results: list[Any] = self.each(work if self.leads else lambda: None)
         result: T = results[0]
         return result
+
+
+def appears(path: Path, keep_waiting: Callable[[], bool] = lambda: True) -> bool:
+    """Wait until this node sees what another node has made."""
+    deadline = time.monotonic() + VISIBILITY_SECONDS
+    while not path.exists():
+        if time.monotonic() > deadline or not keep_waiting():
+            return False
+        activity.sleep(0.1)
+    return True

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from oarlock_trainer.checkpoints.manifest import Layout
-from oarlock_trainer.checkpoints.shards import EngineState, Piece
+from oarlock.formats.errors import CheckpointUnusable
+from oarlock.formats.manifest import Layout
 from oarlock_trainer.checkpoints.snapshot import Keys
-from oarlock_trainer.errors import CheckpointUnusable
+from oarlock_trainer.deepspeed_adapter.state import EngineState, Piece
 from oarlock_trainer.parallel.cut import Cut
 
 Saved = dict[str, Any]

@@ -8,12 +8,14 @@ from pathlib import Path
 from oarlock.api.base import Json
 from oarlock.api.checkpoint import StartFrom
 from oarlock.api.trainer_input import TrainerInput
+from oarlock.formats import files, logged, retention, store
+from oarlock.formats.errors import CheckpointUnusable, InvalidConfig
+from oarlock.formats.manifest import Completion, Damaged, Manifest, NewerFormat, Record
+from oarlock.formats.store import Entry, Writer
 from oarlock_agent import client
-from oarlock_trainer.checkpoints import files, logged, pulse, retention, space, store
-from oarlock_trainer.checkpoints.manifest import Completion, Damaged, Manifest, NewerFormat, Record
-from oarlock_trainer.checkpoints.peers import Peers
-from oarlock_trainer.checkpoints.store import Entry, Writer
-from oarlock_trainer.errors import CheckpointUnusable, InvalidConfig
+from oarlock_trainer.checkpoints import space
+from oarlock_trainer.checkpoints.peers import VISIBILITY_SECONDS, Peers, appears
+from oarlock_trainer.runtime import activity
 
 START_AFRESH = (
     "To start afresh, give the job an empty folder: another --dir for oarlock run, another subPath of an "
@@ -169,7 +171,7 @@ def _first_whole(entries: list[Entry], peers: Peers) -> Choice:
 def _verify(folder: Path, manifest: Manifest, peers: Peers) -> str | None:
     """Each rank reads the files that it is likely to load, which leaves them in its node's cache."""
     share = [name for name in manifest.files if _likely_reader(name) % peers.count == peers.rank]
-    deadline = time.monotonic() + files.VISIBILITY_SECONDS
+    deadline = time.monotonic() + VISIBILITY_SECONDS
     # A file that only rank 0 sees is not damaged, and must not be passed over.
     while not (problem := peers.leader(lambda: manifest.size_problem(folder))):
         sees = peers.each(lambda: all((folder / name).exists() for name in share))
@@ -177,7 +179,7 @@ def _verify(folder: Path, manifest: Manifest, peers: Peers) -> str | None:
             return next(filter(None, peers.each(lambda: manifest.content_problem(folder, share))), None)
         if peers.leader(lambda: time.monotonic() > deadline):
             raise _not_shared(folder.parent, sees.index(False))
-        pulse.sleep(0.1)
+        activity.sleep(0.1)
     return problem
 
 
@@ -195,7 +197,7 @@ def _take_writer(root: Path, peers: Peers) -> Writer:
         return writer, writer.begin()
 
     def sign() -> None:
-        if not files.appears(probe):
+        if not appears(probe):
             raise _not_shared(root, peers.rank)
         (probe / str(peers.rank)).touch()
 

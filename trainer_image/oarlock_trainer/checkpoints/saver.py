@@ -13,13 +13,14 @@ import torch
 
 from oarlock.api.base import Json
 from oarlock.api.checkpoint import Checkpoint
+from oarlock.formats import files, retention, store
+from oarlock.formats.errors import as_os_error
+from oarlock.formats.manifest import Completion, Manifest
+from oarlock.formats.store import Entry, Writer
 from oarlock_agent import client
-from oarlock_trainer.checkpoints import files, pulse, retention, store
-from oarlock_trainer.checkpoints.manifest import Completion, Manifest
-from oarlock_trainer.checkpoints.peers import Peers
+from oarlock_trainer.checkpoints.peers import Peers, appears
 from oarlock_trainer.checkpoints.space import Space
-from oarlock_trainer.checkpoints.store import Entry, Writer
-from oarlock_trainer.errors import as_os_error
+from oarlock_trainer.runtime import activity
 
 OnCommit = Callable[[Path, Json, bool], None]
 
@@ -47,7 +48,7 @@ class Saver:
         def commit(draft: Path, written: list[dict[str, files.FileRecord]]) -> list[float]:
             records = {name: record for one_rank in written for name, record in one_rank.items()}
             whole = manifest.model_copy(update={"files": records, "saved_at": time.time()})
-            return self._keep_house(self.writer.commit(draft, whole), on_commit)
+            return self._after_commit(self.writer.commit(draft, whole), on_commit)
 
         losses: list[float] = self._transact(f"Saving step {manifest.step}", write, commit)
         return losses
@@ -69,7 +70,7 @@ class Saver:
         try:
             draft = self.peers.leader(self.writer.begin)
             # Apart from `fill`, whose collectives every rank must enter, or none.
-            self.peers.each(partial(files.appears, draft, self.writer.is_current))
+            self.peers.each(partial(appears, draft, self.writer.is_current))
             results = self.peers.each(partial(fill, draft))
             return self.peers.leader(partial(finish, draft, results))
         except OSError as error:
@@ -85,8 +86,8 @@ class Saver:
         cause = os.strerror(error.errno) if error.errno else str(error)
         client.checkpoint_failed(f"{what} failed, and will be tried again: {cause}")
 
-    def _keep_house(self, own: Entry, on_commit: OnCommit | None) -> list[float]:
-        """What follows a commit. None of it can make the save a failure."""
+    def _after_commit(self, own: Entry, on_commit: OnCommit | None) -> list[float]:
+        """Prune and report. None of it can make the save a failure."""
         assert own.manifest
         self.space.checkpoint_bytes = own.manifest.size_bytes
         stay, go = [own], list[Entry]()
@@ -102,7 +103,7 @@ class Saver:
             client.event("CheckpointNotPruned", f"An old checkpoint stays until the next save: {error}")
         if on_commit:
             try:
-                pulse.during(partial(on_commit, own.folder, own.manifest.summary(), retention.best(stay) == own))
+                activity.during(partial(on_commit, own.folder, own.manifest.summary(), retention.best(stay) == own))
             except Exception as error:
                 client.event("CheckpointNotLogged", f"Step {own.step} is saved, but was not logged: {error!r}")
         return retention.losses_on(own.manifest.eval_set, stay)

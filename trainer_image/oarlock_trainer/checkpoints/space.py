@@ -10,10 +10,11 @@ from typing import TypeVar
 
 from oarlock.api.checkpoint import Checkpoint
 from oarlock.api.quantity import parse_bytes
+from oarlock.formats import files, store
+from oarlock.formats.errors import InvalidConfig
 from oarlock_agent import client
-from oarlock_trainer.checkpoints import files, pulse, store
 from oarlock_trainer.checkpoints.quantity import as_quantity
-from oarlock_trainer.errors import InvalidConfig
+from oarlock_trainer.runtime import activity
 
 T = TypeVar("T")
 
@@ -25,14 +26,14 @@ _MARGIN = 1.1
 def once_there_is_room(work: Callable[[], T]) -> T:
     """On a volume with no room even for a folder, give the claim time to grow, or its owner time to clear it."""
     deadline = time.monotonic() + GROWTH_SECONDS
-    with pulse.waiting_for("Waiting for room on the checkpoint volume, which is full"):
+    with activity.watch("Waiting for room on the checkpoint volume, which is full", announce=False):
         while True:
             try:
                 return work()
             except OSError as error:
                 if error.errno not in files.FULL or time.monotonic() > deadline:
                     raise
-            pulse.sleep(1)
+            activity.sleep(1)
 
 
 @dataclass
@@ -103,9 +104,9 @@ class Space:
 
     def _grows(self) -> bool:
         deadline = time.monotonic() + GROWTH_SECONDS
-        with pulse.waiting_for("Waiting for the checkpoint volume to grow"):
+        with activity.watch("Waiting for the checkpoint volume to grow", announce=False):
             while self._missing_bytes() > 0:
                 if time.monotonic() > deadline:
                     return False
-                pulse.sleep(0.25)
+                activity.sleep(0.25)
         return True

@@ -17,10 +17,10 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from oarlock_trainer.checkpoints import files
+from oarlock.formats import files
+from oarlock.formats.tally import Tally
 from oarlock_trainer.data.order import Ids
 from oarlock_trainer.data.samples import Sample
-from oarlock_trainer.data.tally import Tally
 
 _STARTS_DOCUMENT = 1 << 30
 _SUMMARY = "summary.json"

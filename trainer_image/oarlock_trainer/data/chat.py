@@ -8,13 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from oarlock.formats.errors import InvalidConfig, InvalidData, one_line
 from oarlock_trainer.data import anchors
 from oarlock_trainer.data.anchors import Piece
 from oarlock_trainer.data.messages import Message
 from oarlock_trainer.data.rows import Chat
 from oarlock_trainer.data.templates import REFUSALS, Span, Template
 from oarlock_trainer.data.turns import Ending, Turns
-from oarlock_trainer.errors import InvalidConfig, InvalidData, one_line
 
 _FEW_MESSAGES = 64
 _THINKING = re.compile(r"\s*<think>(.*?)</think>\s*", re.DOTALL)

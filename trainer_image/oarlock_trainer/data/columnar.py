@@ -10,10 +10,10 @@ import pyarrow
 import pyarrow.ipc
 import pyarrow.parquet
 
+from oarlock.formats.errors import InvalidData, one_line
 from oarlock_trainer.data import text_files
 from oarlock_trainer.data.fields import MAX_ROW_CHARACTERS, too_long, without_nulls
 from oarlock_trainer.data.rows import Record, Schema
-from oarlock_trainer.errors import InvalidData, one_line
 
 _ROWS_AT_ONCE = 32
 _BYTES_AT_ONCE = 1 << 22

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock.api.trainer import Trainer
+from oarlock.formats.errors import InvalidData
+from oarlock.formats.tally import Tally, counted
 from oarlock_trainer.data.chat import Dropped, Renderer, Rendering
 from oarlock_trainer.data.rows import NO_LOSS, Chat, Pair, Row, Text, Tokens
 from oarlock_trainer.data.samples import Frame, Ids, Packer, Sample
-from oarlock_trainer.data.tally import Tally, counted
 from oarlock_trainer.data.windows import WINDOW_CHARACTERS, Encoded, Encoding, Stream
-from oarlock_trainer.errors import InvalidData
 
 # Enough for the tokenizer to use every core, and little enough to keep memory flat.
 _CHARACTERS_AT_ONCE = 1 << 17

@@ -6,7 +6,7 @@ import json
 import re
 from typing import Any
 
-from oarlock_trainer.errors import InvalidData
+from oarlock.formats.errors import InvalidData
 
 MAX_ROW_CHARACTERS = 1 << 26
 # Python's parser takes hundreds of bytes for each character.

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from oarlock_trainer.errors import InvalidData
+from oarlock.formats.errors import InvalidData
 
 # A ConfigMap's `..data` would give every file twice.
 _HIDDEN = (".", "_SUCCESS", "__MACOSX", "lost+found")

@@ -8,8 +8,8 @@ import json
 import re
 from typing import Any
 
+from oarlock.formats.errors import InvalidData
 from oarlock_trainer.data.fields import is_blank, name_of, parsed, shown, string, without_nulls
-from oarlock_trainer.errors import InvalidData
 
 Message = dict[str, Any]
 

@@ -5,13 +5,13 @@ import itertools
 from collections.abc import Iterator
 
 from oarlock.api.trainer import Trainer
+from oarlock.formats.errors import InvalidData
+from oarlock.formats.tally import Tally
 from oarlock_trainer.data.encoding import Encoder
 from oarlock_trainer.data.rows import Schema
 from oarlock_trainer.data.samples import Sample
 from oarlock_trainer.data.sources import Source
-from oarlock_trainer.data.tally import Tally
-from oarlock_trainer.errors import InvalidData
-from oarlock_trainer.models import Blueprint
+from oarlock_trainer.model.blueprint import Blueprint
 
 _EXAMPLES = 3
 

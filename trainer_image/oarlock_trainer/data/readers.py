@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from oarlock.formats.errors import InvalidData, one_line
 from oarlock_trainer.data import rows, text_files
 from oarlock_trainer.data.fields import MAX_ROW_CHARACTERS, too_long
 from oarlock_trainer.data.rows import Record, Row, Schema, Text
 from oarlock_trainer.data.text_files import BLOCK_CHARACTERS
-from oarlock_trainer.errors import InvalidData, one_line
 
 MAX_WHITE_SPACE = 1 << 20
 """Characters in a row, within a text file."""

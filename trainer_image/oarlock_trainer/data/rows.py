@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from oarlock.api.trainer import Data
+from oarlock.formats.errors import InvalidData
 from oarlock_trainer.data import messages
 from oarlock_trainer.data.fields import is_blank, name_of, parsed, shown, string
 from oarlock_trainer.data.messages import Message
-from oarlock_trainer.errors import InvalidData
 
 NO_LOSS = -100
 _MAX_NAMES = 100

@@ -9,12 +9,12 @@ from pathlib import Path
 import huggingface_hub
 
 from oarlock.api.trainer import Data
-from oarlock_trainer import hub
+from oarlock.formats.errors import InvalidConfig, InvalidData, one_line
+from oarlock.formats.tally import Tally, counted
 from oarlock_trainer.data import listing, readers, rows, text_files
 from oarlock_trainer.data.fields import without_nulls
 from oarlock_trainer.data.rows import Record, Row, Schema, Text
-from oarlock_trainer.data.tally import Tally, counted
-from oarlock_trainer.errors import InvalidConfig, InvalidData, one_line
+from oarlock_trainer.model import hub
 
 _HUB_NAME = re.compile(
     r"(?P<name>\w[\w.-]*/\w[\w.-]*)(?::(?P<subset>[^@#]+))?(?:@(?P<split>\w+))?(?:#(?P<revision>[\w./-]+))?"

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import jinja2
 from transformers.utils.chat_template_utils import _compile_jinja_template, _render_with_assistant_indices
 
+from oarlock.formats.errors import blamed_on
 from oarlock_trainer.data.messages import Message
 from oarlock_trainer.data.rows import Chat
-from oarlock_trainer.errors import blamed_on
 
 Span = tuple[int, int]
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from oarlock_trainer.errors import InvalidData, one_line
+from oarlock.formats.errors import InvalidData, one_line
 
 BLOCK_CHARACTERS = 1 << 16
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zstd")

@@ -1,12 +1,11 @@
 """A rank's own compute time. Collectives make step times equal on all ranks, so those cannot show a slow one."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
-from deepspeed.utils import z3_leaf_module
 
-from oarlock_trainer import devices
+from oarlock_trainer.deepspeed_adapter import zero3
+from oarlock_trainer.runtime import devices
 
 
 class ForwardStopwatch:
@@ -19,7 +18,7 @@ class ForwardStopwatch:
         if gathers:
             # DeepSpeed gathers in a hook of its own, which runs between these two.
             pause = resume = lambda *_: self._mark_if_running()
-            for module in _gathering(model):
+            for module in zero3.gathering_modules(model):
                 module.register_forward_pre_hook(pause, prepend=True)
                 module.register_forward_pre_hook(resume)
         self._running = False
@@ -39,11 +38,3 @@ class ForwardStopwatch:
     def _mark_if_running(self) -> None:
         if self._running:
             self._marks.append(devices.mark(self._device))
-
-
-def _gathering(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
-    """Those before which ZeRO-3 gathers. For a leaf it gathers all that is in it."""
-    if z3_leaf_module(module) or next(module.parameters(recurse=False), None) is not None:
-        yield module
-    for child in () if z3_leaf_module(module) else module.children():
-        yield from _gathering(child)

@@ -11,8 +11,8 @@ from typing import Any
 
 import xxhash
 
-from oarlock_trainer import activity
-from oarlock_trainer.checkpoints import files
+from oarlock.formats import files
+from oarlock_trainer.runtime import activity
 
 _FILE_NAME = "digests.json"
 _READERS = 8

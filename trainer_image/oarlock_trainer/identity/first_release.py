@@ -10,15 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from oarlock_trainer import tokenizer
+from oarlock.formats.errors import InvalidData
+from oarlock.formats.tally import Tally
 from oarlock_trainer.data import readers, text_files
 from oarlock_trainer.data.rows import Chat, Pair, Row, Schema, Text
 from oarlock_trainer.data.samples import Frame, Packer, Sample
 from oarlock_trainer.data.sources import Files, HubDataSet, Source
-from oarlock_trainer.data.tally import Tally
-from oarlock_trainer.errors import InvalidData
 from oarlock_trainer.identity.tokens import TokenCaches
-from oarlock_trainer.models import Blueprint
+from oarlock_trainer.model import tokenizer
+from oarlock_trainer.model.blueprint import Blueprint
 
 COLUMNS = {"input_ids", "labels", "attention_mask", "messages", "prompt", "completion"}
 _PIECE_CHARACTERS = 1 << 16

@@ -11,20 +11,23 @@ from oarlock.api import additions
 from oarlock.api.base import Json
 from oarlock.api.trainer import Trainer
 from oarlock.api.trainer_input import TrainerInput
+from oarlock.formats import ownership, store
+from oarlock.formats.errors import CheckpointUnusable
+from oarlock.formats.manifest import Completion, Record, as_stored
+from oarlock.formats.provenance import Change, DataRecord, ModelRecord, Provenance
 from oarlock_agent import client
-from oarlock_trainer import devices, export, hub, optimization, tokenizer, weights
-from oarlock_trainer.checkpoints import ownership, resume, saver, store
-from oarlock_trainer.checkpoints.manifest import Completion, Record, as_stored
-from oarlock_trainer.checkpoints.provenance import Change, DataRecord, ModelRecord, Provenance
+from oarlock_trainer.checkpoints import resume, saver
 from oarlock_trainer.data import cache, sources
 from oarlock_trainer.data.cache import TokenSet
-from oarlock_trainer.errors import CheckpointUnusable
+from oarlock_trainer.engines import optimization
 from oarlock_trainer.identity import digests, migration, reruns
 from oarlock_trainer.identity.digests import Digests
 from oarlock_trainer.identity.reruns import Saved
 from oarlock_trainer.identity.tokens import TokenCaches
-from oarlock_trainer.models import Blueprint
+from oarlock_trainer.model import export, hub, tokenizer, weights
+from oarlock_trainer.model.blueprint import Blueprint
 from oarlock_trainer.parallel.families import family_of
+from oarlock_trainer.runtime import devices
 
 CACHES = "cache"
 _OF_CONTENT = ("data", "baseWeights")

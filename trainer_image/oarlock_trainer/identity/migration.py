@@ -12,22 +12,23 @@ from pathlib import Path
 import numpy as np
 
 from oarlock.api.trainer import Trainer
+from oarlock.formats import logged
+from oarlock.formats.errors import Fatal
+from oarlock.formats.manifest import Completion, Manifest, Record
+from oarlock.formats.provenance import Change, DataRecord, Parent, Provenance
+from oarlock.formats.tally import Tally
 from oarlock_agent import client
-from oarlock_trainer import activity, optimization
-from oarlock_trainer.checkpoints import logged
-from oarlock_trainer.checkpoints.manifest import Completion, Manifest, Record
-from oarlock_trainer.checkpoints.provenance import Change, DataRecord, Parent, Provenance
 from oarlock_trainer.checkpoints.resume import another_run
 from oarlock_trainer.data import cache
 from oarlock_trainer.data.cache import TokenSet
 from oarlock_trainer.data.rows import Schema
 from oarlock_trainer.data.sources import HubDataSet, Source
-from oarlock_trainer.data.tally import Tally
-from oarlock_trainer.errors import Fatal
+from oarlock_trainer.engines import optimization
 from oarlock_trainer.identity import first_release
 from oarlock_trainer.identity.reruns import Saved
 from oarlock_trainer.identity.tokens import TokenCaches
-from oarlock_trainer.models import Blueprint
+from oarlock_trainer.model.blueprint import Blueprint
+from oarlock_trainer.runtime import activity
 
 _SAMPLES_SEARCHED_FOR_STOPS = 1000
 

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from oarlock.formats.errors import CheckpointUnusable
+from oarlock.formats.provenance import Change, ModelRecord, Provenance
 from oarlock_trainer.checkpoints import lineage
-from oarlock_trainer.checkpoints.provenance import Change, ModelRecord, Provenance
 from oarlock_trainer.checkpoints.resume import START_AFRESH, another_run
-from oarlock_trainer.errors import CheckpointUnusable
 
 
 class Saved(NamedTuple):

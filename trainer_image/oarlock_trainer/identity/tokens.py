@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from oarlock.api.trainer import Trainer
+from oarlock.formats.errors import InvalidData
+from oarlock.formats.provenance import DataRecord
+from oarlock.formats.tally import Tally, counted
 from oarlock_agent import client
-from oarlock_trainer import activity
-from oarlock_trainer.checkpoints.provenance import DataRecord
 from oarlock_trainer.data import cache, preparation, text_files
 from oarlock_trainer.data.samples import Sample
 from oarlock_trainer.data.sources import Files, HubDataSet, Source
-from oarlock_trainer.data.tally import Tally, counted
-from oarlock_trainer.errors import InvalidData
 from oarlock_trainer.identity import digests
 from oarlock_trainer.identity.digests import Digests
-from oarlock_trainer.models import Blueprint
+from oarlock_trainer.model.blueprint import Blueprint
+from oarlock_trainer.runtime import activity
 
 log = logging.getLogger(__name__)
 
@@ -106,17 +106,18 @@ class TokenCaches:
         stamps = [digests.stamp(path)[:2] for path in paths]
         self.known.keep()  # Tokenising takes long, and may be cut short.
 
-        def watched(progress: activity.Activity) -> Iterator[Sample]:
+        def watched() -> Iterator[Sample]:
             for sample in preparation.samples(source, self.spec, self.blueprint, tally):
                 yield sample
                 if tally.samples % 256 == 0:
-                    progress.text = f"Tokenising {source.field}: {tally.rows:,} rows and {tally.tokens:,} tokens so far"
+                    so_far = f"{tally.rows:,} rows and {tally.tokens:,} tokens so far"
+                    activity.advanced(f"Tokenising {source.field}: {so_far}")
             for path, before in zip(paths, stamps, strict=True):
                 if digests.stamp(path)[:2] != before:
                     raise InvalidData(f"{source.field}: {path} was written to while it was being read")
 
-        with activity.watch(f"Tokenising {source.field}") as progress:
-            cache.write(folder, watched(progress), tally)
+        with activity.watch(f"Tokenising {source.field}"):
+            cache.write(folder, watched(), tally)
         for reason, message in tally.warnings():
             client.event(reason, f"{source.field}: {message}")
         return tally

@@ -1,1 +1,1 @@
-"""Pipeline and tensor parallelism: which part of the model a rank holds, and how it comes by it."""
+"""The arithmetic of pipeline and tensor parallelism: which rank holds which part of the model."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from oarlock.api.parallel import Parallel
-from oarlock_trainer.errors import InvalidConfig
+from oarlock.formats.errors import InvalidConfig
 
 HEAD = "lm_head"
 

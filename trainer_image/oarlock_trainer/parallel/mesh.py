@@ -1,12 +1,16 @@
 """The ranks as a pipeline x data x tensor mesh, and the layers that each stage takes."""
 
 import itertools
-from typing import Any, NamedTuple
-
-from deepspeed.runtime.pipe.topology import PipeModelDataParallelTopology
+from typing import NamedTuple
 
 from oarlock.api.parallel import Parallel
-from oarlock_trainer.errors import InvalidConfig
+from oarlock.formats.errors import InvalidConfig
+
+
+class Place(NamedTuple):
+    stage: int
+    replica: int
+    slice: int
 
 
 class Mesh(NamedTuple):
@@ -25,8 +29,12 @@ class Mesh(NamedTuple):
             )
         return cls(parallel.pipeline, ranks // parallel.replica_ranks, parallel.tensor)
 
-    def topology(self) -> Any:
-        return PipeModelDataParallelTopology(num_pp=self.pipeline, num_dp=self.data, num_mp=self.tensor)
+    def place_of(self, rank: int) -> Place:
+        stage, in_stage = divmod(rank, self.data * self.tensor)
+        return Place(stage, *divmod(in_stage, self.tensor))
+
+    def rank_of(self, place: Place) -> int:
+        return (place.stage * self.data + place.replica) * self.tensor + place.slice
 
     def __str__(self) -> str:
         return f"data {self.data}, pipeline {self.pipeline}, tensor {self.tensor}"

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 
 from oarlock_trainer.data.batches import Targets
+from oarlock_trainer.deepspeed_adapter.autotp import vocabulary_of
+from oarlock_trainer.engines.loss import Forward, Scores
 from oarlock_trainer.step import cross_entropy
 from oarlock_trainer.step.cross_entropy import CrossEntropy, LogitTransform
-from oarlock_trainer.step.loss import Forward, Scores
 
 
 class ChunkedLoss:
@@ -37,9 +38,7 @@ class ChunkedLoss:
         return Scores(targets.labels, losses, predicted.long())
 
     def _operation(self) -> CrossEntropy:
-        head = self._head
-        group, first_token = getattr(head, "mp_group", None), getattr(head, "vocab_start_index", 0)
-        return CrossEntropy(self._transform, vocabulary_of(head), group, first_token, self.softmax_step)
+        return CrossEntropy(self._transform, *vocabulary_of(self._head), self.softmax_step)
 
     def _inputs(self, hidden: torch.Tensor, targets: Targets) -> tuple[Any, Any, Any, torch.Tensor]:
         return (
@@ -48,11 +47,6 @@ class ChunkedLoss:
             self._head.bias,
             targets.labels,
         )
-
-
-def vocabulary_of(head: Any) -> int:
-    """All of it, also where the layer is split between ranks."""
-    return int(head.out_features if isinstance(head, torch.nn.Linear) else head.vocab_size)
 
 
 @contextlib.contextmanager
@@ -66,7 +60,7 @@ def in_place_of_logits(model: Any, compute: Callable[[torch.Tensor], torch.Tenso
 
     def set_aside(_: object, inputs: tuple[torch.Tensor, ...], result: torch.Tensor) -> torch.Tensor:
         results.append(result)
-        return inputs[0].new_empty(len(inputs[0]), 0, vocabulary_of(head))
+        return inputs[0].new_empty(len(inputs[0]), 0, vocabulary_of(head).size)
 
     def put_back(_: object, __: object, output: Any) -> None:
         (output.logits,) = results

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from oarlock_trainer import devices
-from oarlock_trainer.errors import one_line
+from oarlock.formats.errors import one_line
+from oarlock_trainer.runtime import devices
 
 _PIECE = 2**22
 _NO_MEMORY = re.compile(r"out of memory|ALLOC_FAILED|can't allocate memory")

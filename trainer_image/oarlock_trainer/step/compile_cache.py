@@ -16,9 +16,9 @@ from pathlib import Path
 import torch
 from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 
-from oarlock_trainer import devices
-from oarlock_trainer.errors import one_line
-from oarlock_trainer.group import Group
+from oarlock.formats.errors import one_line
+from oarlock_trainer.runtime import devices
+from oarlock_trainer.runtime.group import Group
 
 log = logging.getLogger(__name__)
 

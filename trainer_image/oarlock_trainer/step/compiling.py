@@ -10,9 +10,9 @@ import torch.fx.experimental._config
 from torch._dynamo.callback import callback_handler
 from torch._dynamo.exc import TorchDynamoException
 
-from oarlock_trainer import activity, devices
-from oarlock_trainer.group import Group
-from oarlock_trainer.models import blocks_of
+from oarlock_trainer.model.blueprint import blocks_of
+from oarlock_trainer.runtime import activity, devices
+from oarlock_trainer.runtime.group import Group
 from oarlock_trainer.step.comparison import Differs, objection, reason, require_close, tolerance
 from oarlock_trainer.step.paths import Paths, announce
 
@@ -126,4 +126,4 @@ class Compiler:
 
     def _began(self, _: object) -> None:
         self.compilations += 1
-        self._watching.enter_context(activity.watch("Compiling", with_children=True, logs=self.compilations == 1))
+        self._watching.enter_context(activity.watch("Compiling", announce=self.compilations == 1, runs_compilers=True))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
-from oarlock_trainer import devices
+from oarlock_trainer.runtime import devices
 
 # Each chunk reads and writes the whole gradient of the weight, so chunks must not be small.
 _LOGITS_AT_ONCE_ON_GPUS = 2**28

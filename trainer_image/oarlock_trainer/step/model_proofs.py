@@ -15,14 +15,16 @@ import transformers
 
 from oarlock_trainer.data.batches import Collator, Targets
 from oarlock_trainer.data.samples import Sample
-from oarlock_trainer.engines import Engine
-from oarlock_trainer.models import blocks_of
+from oarlock_trainer.deepspeed_adapter.autotp import vocabulary_of
+from oarlock_trainer.engines.engine import Engine
+from oarlock_trainer.engines.loss import Forward
+from oarlock_trainer.model.blueprint import blocks_of
 from oarlock_trainer.step import attention
-from oarlock_trainer.step.chunked_loss import ChunkedLoss, vocabulary_of
+from oarlock_trainer.step.chunked_loss import ChunkedLoss
 from oarlock_trainer.step.comparison import Differs, require_close, tolerance
 from oarlock_trainer.step.cross_entropy import LogitTransform
 from oarlock_trainer.step.kernel_proofs import AttentionShape
-from oarlock_trainer.step.loss import Forward, logits_of
+from oarlock_trainer.step.loss import logits_of
 
 T = TypeVar("T")
 
@@ -59,7 +61,7 @@ class ModelProofs:
         def replace(_: object, inputs: tuple[torch.Tensor, ...], __: object) -> torch.Tensor:
             torch.set_grad_enabled(True)  # To see whether any trained weight comes after. The engine's scope undoes it.
             values = torch.tensor(_RAW_LOGITS, device=inputs[0].device)
-            return values[None, :, None].expand(1, -1, vocabulary_of(head)).clone()
+            return values[None, :, None].expand(1, -1, vocabulary_of(head).size).clone()
 
         def read(forward: Forward, _: Targets) -> torch.Tensor:
             with head.register_forward_hook(replace):
@@ -71,7 +73,9 @@ class ModelProofs:
             raise Differs("the model has weights after its output layer")
         scale, top = float(logits[0, 0]) / _TINY, float(logits[1, 0])
         transform = LogitTransform(_rounded(scale), _rounded(top) if top < scale * _HUGE / 2 else None)
-        expected = transform(torch.tensor(_RAW_LOGITS, device=logits.device))[:, None].expand(-1, vocabulary_of(head))
+        expected = transform(torch.tensor(_RAW_LOGITS, device=logits.device))[:, None].expand(
+            -1, vocabulary_of(head).size
+        )
         if logits.shape != expected.shape or not torch.allclose(logits.float(), expected, rtol=1e-4, atol=1e-6):
             raise Differs("the model does more to its logits than to scale and cap them")
         return transform

@@ -12,11 +12,11 @@ import transformers
 
 from oarlock.api.base import Json
 from oarlock.api.trainer import Trainer
+from oarlock.formats.errors import InvalidConfig
 from oarlock_agent import client
-from oarlock_trainer import devices
-from oarlock_trainer.engines import Engine
-from oarlock_trainer.errors import InvalidConfig
-from oarlock_trainer.group import Group
+from oarlock_trainer.engines.engine import Engine
+from oarlock_trainer.runtime import devices
+from oarlock_trainer.runtime.group import Group
 from oarlock_trainer.step import attention, kernel_proofs
 from oarlock_trainer.step.comparison import Differs, objection
 from oarlock_trainer.step.cross_entropy import LogitTransform

@@ -5,18 +5,19 @@ from pathlib import Path
 
 from oarlock.api.base import Json
 from oarlock.api.trainer import Trainer
-from oarlock_trainer import devices
 from oarlock_trainer.data.batches import Collator
 from oarlock_trainer.data.cache import TokenSet
-from oarlock_trainer.engines import Engine
-from oarlock_trainer.group import Group
-from oarlock_trainer.models import Blueprint
+from oarlock_trainer.engines.engine import Engine
+from oarlock_trainer.engines.loss import Loss
+from oarlock_trainer.model.blueprint import Blueprint
+from oarlock_trainer.runtime import devices
+from oarlock_trainer.runtime.group import Group
 from oarlock_trainer.step import attention
 from oarlock_trainer.step.chunked_loss import ChunkedLoss
 from oarlock_trainer.step.compile_cache import CompileCache
 from oarlock_trainer.step.compiling import Compiler
 from oarlock_trainer.step.cross_entropy import LogitTransform
-from oarlock_trainer.step.loss import Loss, PlainLoss
+from oarlock_trainer.step.loss import PlainLoss
 from oarlock_trainer.step.model_proofs import ModelProofs
 from oarlock_trainer.step.paths import Chooser
 

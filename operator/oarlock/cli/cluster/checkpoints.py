@@ -8,8 +8,8 @@ from pathlib import Path
 from oarlock.api.base import Json
 from oarlock.cli.cluster.volume import Volume
 from oarlock.cli.terminal import UserError, duration_text, print_json, print_table, remark, size_text
-from oarlock_trainer.checkpoints import retention, store
-from oarlock_trainer.checkpoints.manifest import Completion, Damaged, Manifest, NewerFormat, Record
+from oarlock.formats import retention, store
+from oarlock.formats.manifest import Completion, Damaged, Manifest, NewerFormat, Record
 
 
 @dataclass(frozen=True)

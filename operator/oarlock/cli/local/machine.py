@@ -10,7 +10,7 @@ import sysconfig
 
 from oarlock.api.job import RENDEZVOUS_PORTS
 from oarlock.api.spec import TrainingJobSpec
-from oarlock.cli.sizing.counting import has_trainer_extra
+from oarlock.cli import trainer_extra
 from oarlock.cli.terminal import UserError
 
 ADDRESS = "127.0.0.1"
@@ -20,7 +20,7 @@ _PORT_BLOCKS = range(20000, 29000, RENDEZVOUS_PORTS + 1)
 class Machine:
     def __init__(self, spec: TrainingJobSpec) -> None:
         """Refuses a job that cannot run here."""
-        if spec.trainer is not None and not has_trainer_extra():
+        if spec.trainer is not None and not trainer_extra.is_installed():
             raise UserError("the built-in trainer needs the trainer extra: install oarlock[trainer]")
         self._spec, self._gpus = spec, _gpus() if spec.gpus_per_node else []
         self._free_blocks = random.sample(_PORT_BLOCKS, len(_PORT_BLOCKS))

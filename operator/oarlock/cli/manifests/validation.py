@@ -18,8 +18,8 @@ from oarlock.api.trainer import Trainer
 from oarlock.cli.manifests import explanations, rules
 from oarlock.cli.manifests.documents import Document, FieldPath, Problem
 from oarlock.cli.terminal import UserError, closest
-from oarlock_trainer import settings
-from oarlock_trainer.errors import Fatal
+from oarlock.formats import settings
+from oarlock.formats.errors import Fatal
 
 _METADATA_FIELDS = (
     *("name", "generateName", "namespace", "labels", "annotations", "finalizers", "ownerReferences", "uid"),

@@ -9,7 +9,7 @@ from oarlock.cli.manifests.validation import effective_trainer
 from oarlock.cli.sizing import estimate
 from oarlock.cli.sizing.estimate import Parameters, Setup
 from oarlock.cli.terminal import size_text
-from oarlock_trainer.parallel import config as parallel
+from oarlock.formats import parallel
 
 
 @dataclass(frozen=True)

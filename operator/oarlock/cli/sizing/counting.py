@@ -1,7 +1,6 @@
 """Counts a model's parameters without loading its weights."""
 
 import contextlib
-import importlib.util
 import json
 import math
 import tempfile
@@ -9,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from oarlock.api.trainer import Trainer
+from oarlock.cli import trainer_extra
 from oarlock.cli.sizing.estimate import Parameters
 from oarlock_agent import redaction
 
@@ -20,17 +20,13 @@ class Uncountable(Exception):
     """The message says why, and what would help."""
 
 
-def has_trainer_extra() -> bool:
-    return all(importlib.util.find_spec(name) for name in ("torch", "transformers", "deepspeed"))
-
-
 def count(spec: Trainer) -> Parameters:
     """Raises the trainer's own error where building the model shows that the job would fail."""
     name = spec.model.name_or_path
     for path in filter(None, (name, spec.model.tokenizer)):
         if (path.startswith(("/", ".")) or path.count("/") > 1) and not Path(path).is_dir():
             raise Uncountable(f"{path} is not on this machine; give --parameters")
-    if has_trainer_extra():
+    if trainer_extra.is_installed():
         return _from_skeleton(spec)
     if name is None or spec.model.config or spec.lora:
         what = "adapters" if spec.lora else "a model from its config"
@@ -39,9 +35,7 @@ def count(spec: Trainer) -> Parameters:
 
 
 def _from_skeleton(spec: Trainer) -> Parameters:
-    from oarlock_trainer import environment
-
-    environment.prepare(gpus_per_node=0)
+    trainer_extra.prepare()
     with tempfile.TemporaryDirectory(prefix="oarlock-check-") as scratch:
         model = spec.model.model_copy()
         if model.name_or_path and not Path(model.name_or_path).is_dir():
@@ -52,16 +46,10 @@ def _from_skeleton(spec: Trainer) -> Parameters:
                     model.name_or_path, "config.json", revision=model.revision, local_dir=scratch
                 )
             model.name_or_path = scratch
-        from oarlock_trainer import hub, models
-        from oarlock_trainer.parallel import families
-
         if model.tokenizer:
             with _asking_the_hub(model.tokenizer):
-                model.tokenizer = str(hub.fetch("the tokenizer", model.tokenizer, "main", Path(scratch), False).folder)
-        blueprint = models.Blueprint(spec.model_copy(update={"model": model}), Path(scratch))
-        if spec.parallel.replica_ranks > 1:
-            families.family_of(blueprint.config, spec.parallel)
-        total, trained = blueprint.count_parameters()
+                model.tokenizer = str(trainer_extra.fetch_tokenizer(model.tokenizer, Path(scratch)))
+        total, trained = trainer_extra.count_parameters(spec.model_copy(update={"model": model}), Path(scratch))
     return Parameters(total, trained, "built without weights")
 
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from oarlock_trainer.checkpoints import sizes
+from oarlock.formats import sizes
 
 STAGES: tuple[int, ...] = (0, 1, 2, 3)
 STATE_SHARE = 0.6

@@ -1,0 +1,39 @@
+"""The command line's one way into the trainer, whose libraries are optional and take seconds to import."""
+
+import importlib.util
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from oarlock.api.trainer import Trainer
+from oarlock.formats.tally import DataReport
+
+
+def is_installed() -> bool:
+    return all(importlib.util.find_spec(name) for name in ("torch", "transformers", "deepspeed"))
+
+
+def prepare() -> None:
+    """Before the first import of a library that the trainer uses."""
+    from oarlock_trainer.runtime import environment
+
+    environment.prepare(gpus_per_node=0)
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+
+
+def fetch_tokenizer(name: str, scratch: Path) -> Path:
+    from oarlock_trainer.model import hub
+
+    return hub.fetch("the tokenizer", name, "main", scratch, weights=False).folder
+
+
+def count_parameters(spec: Trainer, scratch: Path) -> tuple[int, int]:
+    from oarlock_trainer import dry_run
+
+    return dry_run.count_parameters(spec, scratch)
+
+
+def read_data(spec: Trainer, scratch: Path, volume: Path | None) -> Iterable[DataReport]:
+    from oarlock_trainer import dry_run
+
+    return dry_run.read_data(spec, scratch, volume)

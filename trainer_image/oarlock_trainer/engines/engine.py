@@ -1,0 +1,111 @@
+"""What the loop asks of the model on one rank. A layout says what the rank holds, and a schedule how it is run."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+
+from oarlock.formats.settings import Settings
+from oarlock_trainer.data.batches import MicroBatch, StepBatch, Targets
+from oarlock_trainer.deepspeed_adapter import zero3
+from oarlock_trainer.deepspeed_adapter.zero import is_plain
+from oarlock_trainer.engines import optimization
+from oarlock_trainer.engines.loss import Forward, Loss, Reader, T
+from oarlock_trainer.engines.schedules import Accumulation, Pipeline
+from oarlock_trainer.engines.split_model import SplitModel
+from oarlock_trainer.engines.stopwatch import ForwardStopwatch
+from oarlock_trainer.engines.whole_model import WholeModel
+from oarlock_trainer.model.blueprint import Blueprint, blocks_of
+from oarlock_trainer.runtime.group import Group
+
+_STEP_PER_FORWARD = 3  # A backward pass is twice the work of a forward pass.
+
+
+class StepResult(NamedTuple):
+    loss: torch.Tensor
+    """This rank's part of the step's mean loss: the parts of all ranks add up to it. It stays on the device."""
+    gradient_norm: torch.Tensor | float
+    """Unscaled, and before clipping."""
+    applied: bool
+    """False, on all ranks, if gradients were not finite and the update was skipped."""
+
+
+class Engine:
+    """Making it, and all methods but `take_compute_seconds`, are collective."""
+
+    def __init__(self, settings: Settings, group: Group, blueprint: Blueprint, with_weights: bool) -> None:
+        spec = settings.spec
+        self._device, self._stage, self._is_split = group.device, spec.zero.stage, spec.parallel.replica_ranks > 1
+        self._layout = layout = (SplitModel if self._is_split else WholeModel)(settings, group, blueprint, with_weights)
+        self.model = layout.model
+        """The Hugging Face model that this rank runs, which may be a part of the whole."""
+        self.whole_model = layout.whole
+        """For counting parameters: it need not hold their values."""
+        self.share = layout.share
+        """Which samples of a batch this rank takes."""
+        self.pipeline_stage = layout.pipeline_stage
+
+        if spec.compile and spec.lora:
+            # ZeRO-3 frees a block's weights at its input's gradient. The first block then also has the others' graph.
+            self.model.enable_input_require_grads()
+        if spec.compile and self._stage == 3:  # Hooks on each layer inside a block would cut its graph into pieces.
+            zero3.gather_as_wholes(blocks_of(self.model))
+        self._zero = layout.start(optimization.optimizer(self.model, settings))
+        if is_plain(spec):
+            self._zero.clip_with(layout.clip_gradients)
+        self.state = self._zero.state(self.whole_model)
+        """What checkpoints save and load."""
+        self._stopwatch = ForwardStopwatch(group.device, self.model, gathers=self._stage == 3)
+        self._schedule: Accumulation | Pipeline = Accumulation(self._zero, group.device)
+        if isinstance(layout, SplitModel) and spec.parallel.pipeline > 1:
+            self._schedule = Pipeline(self._zero, group.device, layout.partition)
+
+    def train_step(
+        self, batch: StepBatch, loss: Loss, learning_rate: float, loss_scale: float, timed: bool
+    ) -> StepResult:
+        """Make one update. With `timed`, also measure it for `take_compute_seconds`."""
+        # DeepSpeed averages the ranks' gradients, and each rank's loss is already a part of the whole.
+        factor = self.share.ranks * self._zero.begin_step(learning_rate, loss_scale)
+        gradient_scale = self.share.ranks * loss_scale / batch.loss_tokens
+        # A rank of a split model waits for its peers inside each forward pass, so the time would not be its own.
+        self._stopwatch.enabled = timed and not self._is_split
+
+        def summed_loss(forward: Forward, targets: Targets) -> torch.Tensor:
+            with self._stopwatch:
+                return loss.summed(forward, targets, gradient_scale)
+
+        mean = self._schedule.train(batch, summed_loss, factor)
+        return StepResult(mean if self._layout.has_results else torch.zeros_like(mean), *self._zero.outcome())
+
+    def take_compute_seconds(self) -> float:
+        """How long this rank computed in the last timed step, without its waits for other ranks."""
+        return _STEP_PER_FORWARD * self._stopwatch.take_seconds()
+
+    def predict(self, batches: Iterator[MicroBatch], read: Reader[T]) -> Iterator[T]:
+        """What `read` makes of each, without dropout or gradients. Each result appears on one rank of a replica."""
+        with self._zero.evaluating():
+            for micro_batch in batches:
+                results = self._schedule.predict(micro_batch.to(self._device), read)
+                yield from results if self._layout.has_results else ()
+
+    def squared_weight_norm(self) -> float:
+        """This rank's part of it, over the trained weights: the parts of all ranks add up."""
+        trained = self._layout.counted_parameters()
+        if self._stage == 3:
+            parts = [zero3.own_part(parameter, self.share.rank) for parameter in trained]
+        else:
+            parts = trained[self.share.rank :: self.share.ranks]
+        norms = [torch.linalg.vector_norm(part.detach(), dtype=torch.float32) for part in parts if part.numel()]
+        return float(torch.stack(norms).double().square().sum()) if norms else 0.0
+
+    @torch.no_grad()
+    def full_state(self) -> dict[str, torch.Tensor]:
+        """The whole model's state dict, in rank 0's host memory, and empty elsewhere. No device needs room for it."""
+        self._zero.release_gathered_parameters()
+        state, copies = {}, {}
+        for name, tensor in self._layout.named_tensors():
+            if id(tensor) not in copies:  # Tied weights stay one tensor.
+                copies[id(tensor)] = self._layout.to_leader(name, tensor)
+            if (copied := copies[id(tensor)]) is not None:
+                state[name] = copied
+        return state

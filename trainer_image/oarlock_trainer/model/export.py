@@ -1,0 +1,153 @@
+"""The trained model as a Hugging Face folder: the source's architecture, with all that the source had to be served."""
+
+import collections
+import contextlib
+import copy
+import fnmatch
+import json
+import shutil
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.integrations import unset_hf_deepspeed_config
+
+from oarlock.api.trainer import Trainer
+from oarlock.formats.errors import InvalidConfig, blamed_on
+from oarlock_trainer.model import export_weights, tokenizer, weights
+from oarlock_trainer.model.blueprint import Blueprint
+
+# By name, since a model's folder may also hold data, logs and keys.
+_CARRIED_OVER = ("*config.json", "tekken.json", "LICEN[SC]E*", "NOTICE*")
+_NOT_CARRIED_OVER = ("adapter_config.json",)
+_TOKEN_SETTINGS = ("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id")
+
+
+def write(
+    folder: Path,
+    state: dict[str, torch.Tensor] | None,
+    spec: Trainer,
+    blueprint: Blueprint,
+    dtype: torch.dtype,
+    stop_tokens: Collection[int],
+) -> None:
+    """With LoRA, `folder` gets the merged model and `adapter/` in it the adapter. Without `state`, all but weights."""
+    unset_hf_deepspeed_config()  # Or ZeRO-3 would split this copy too.
+    base, model = blueprint.without_values(dtype)
+    if state is not None:
+        model.load_state_dict(state, assign=True)
+    _untie_adapted_layers(base)
+    if _uses(base)[_storage(base.get_output_embeddings().weight)] == 1:
+        base.config.tie_word_embeddings = False
+    if spec.lora:
+        adapter = model.peft_config["default"]
+        adapter.base_model_name_or_path = spec.model.name_or_path
+        adapter.revision = blueprint.commit
+        if state is not None:
+            model.save_pretrained(folder / "adapter", save_embedding_layers=False)
+        model = model.merge_and_unload()
+    whole, tensors = export_weights.as_stored(model, blueprint, dtype, with_values=state is not None)
+    generation = _generation_config(whole, spec, blueprint, stop_tokens)
+    if state is None:
+        whole.config.save_pretrained(folder)
+    else:
+        whole.save_pretrained(folder, state_dict=tensors, save_original_format=False)
+    (folder / "generation_config.json").write_text(json.dumps(generation, indent=2) + "\n")
+    blueprint.tokenizer.save_pretrained(folder)
+    for path in side_files(blueprint):
+        if not (folder / path.name).exists():
+            shutil.copyfile(path, folder / path.name)
+    # safetensors makes its files private, and the model is for others to read.
+    for path in folder.rglob("*.safetensors"):
+        path.chmod((folder / "config.json").stat().st_mode)
+
+
+def rehearse(spec: Trainer, blueprint: Blueprint, dtype: torch.dtype) -> None:
+    """Take the export's path with tensors that have no values, so that it cannot fail only after the last step."""
+    with tempfile.TemporaryDirectory() as folder, blamed_on("trainer.model could not be exported", Exception):
+        write(Path(folder), None, spec, blueprint, dtype, [])
+
+
+def check_stops_can_be_learned(spec: Trainer, blueprint: Blueprint, stop_tokens: Collection[int]) -> None:
+    """A base model's chat tokens often share one row of the output layer, which adapters elsewhere cannot part."""
+    if not (spec.lora and blueprint.folder):
+        return
+    base, model = blueprint.without_values(torch.float32)
+    head = base.get_output_embeddings()
+    if hasattr(head, "base_layer") or (name := export_weights.stored_name(base, head.weight, blueprint)) is None:
+        return
+    matrix = weights.read(blueprint.folder, [name])[name]
+    for token in stop_tokens:
+        if token < len(matrix) and (others := weights.look_alikes(matrix, token)):
+            layers = {name.rpartition(".")[2] for name, layer in model.named_modules() if hasattr(layer, "base_layer")}
+            targets = [*sorted(layers), next(name for name, layer in base.named_modules() if layer is head)]
+            raise InvalidConfig(
+                f"trainer.lora: the adapters cannot learn {blueprint.tokenizer.convert_ids_to_tokens(token)}, which "
+                f"ends an answer, so the model would never stop. The output layer has the same row for {others} other "
+                f"tokens that were never trained. Set lora.targetModules to [{', '.join(targets)}], or start from an "
+                "instruction-tuned model."
+            )
+
+
+def side_files(blueprint: Blueprint) -> list[Path]:
+    """What servers and converters read beside the weights, such as an image processor's settings or spiece.model."""
+    found = {}
+    if blueprint.folder:
+        # Never run here. A server that trusts a model's code looks for the files that its config names.
+        patterns = (*_CARRIED_OVER, *(["*.py"] if "auto_map" in blueprint.stored_config else []))
+        paths = {path for pattern in patterns for path in blueprint.folder.glob(pattern) if path.is_file()}
+        found = {path.name: path for path in paths - set(_tokenizer_files(blueprint.folder))}
+    if blueprint.tokenizer_folder:
+        found |= {path.name: path for path in _tokenizer_files(blueprint.tokenizer_folder)}
+    dropped = (*_NOT_CARRIED_OVER, *(["chat_template.*"] if blueprint.chat_template else []))
+    return [path for name, path in sorted(found.items()) if not any(fnmatch.fnmatch(name, one) for one in dropped)]
+
+
+def _tokenizer_files(folder: Path) -> list[Path]:
+    return [*tokenizer.files(folder), *folder.glob("*.spm"), *folder.glob("chat_template.json")]
+
+
+def _generation_config(model: Any, spec: Trainer, blueprint: Blueprint, stop_tokens: Collection[int]) -> dict[str, Any]:
+    """The source's as it stands: transformers refuses to save some that are published, and that servers use."""
+    path = blueprint.folder and blueprint.folder / "generation_config.json"
+    if path and path.is_file():
+        with blamed_on(f"trainer.model.nameOrPath: {path}"):
+            settings = dict(json.loads(path.read_text(encoding="utf-8-sig")))
+    else:  # Older models have these settings in their config.
+        older = transformers.GenerationConfig.from_model_config(copy.deepcopy(blueprint.stored_config))
+        settings = json.loads(older.to_json_string()) | json.loads(model.generation_config.to_json_string())
+    settings |= {name: value for name, value in spec.model.config.items() if name in _TOKEN_SETTINGS}
+
+    def with_stops(known: Any) -> Any:
+        tokens = known if isinstance(known, list) else [] if known is None else [known]
+        added = sorted(set(stop_tokens) - set(tokens))
+        return [*tokens, *added] if added else known
+
+    text_config = model.config.get_text_config()
+    known = getattr(text_config, "eos_token_id", None)
+    settings["eos_token_id"] = with_stops(settings.get("eos_token_id", known))
+    # transformers would take it in preference to the config's, which is what converters read.
+    settings.pop("_from_model_config", None)
+    with contextlib.suppress(Exception):  # Some configs take only one.
+        text_config.eos_token_id = with_stops(known)
+    return settings
+
+
+def _untie_adapted_layers(model: torch.nn.Module) -> None:
+    """An adapter acts on one use of a tied weight, and merging it in place would change them all."""
+    uses = _uses(model)
+    for name, layer in model.named_modules():
+        weight = dict(layer.named_parameters(recurse=False)).get("weight")  # Experts are adapted as parameters.
+        if name.endswith(".base_layer") and weight is not None and uses[_storage(weight)] > 1:
+            layer.weight = torch.nn.Parameter(weight.detach().clone(), requires_grad=False)
+
+
+def _storage(tensor: torch.Tensor) -> int:
+    return id(tensor) if tensor.is_meta else tensor.data_ptr()
+
+
+def _uses(model: torch.nn.Module) -> collections.Counter[int]:
+    return collections.Counter(_storage(weight) for _, weight in model.named_parameters(remove_duplicate=False))

@@ -1,0 +1,1 @@
+"""What a run tells of itself: the log, metrics, trackers and profiles."""

@@ -1,0 +1,136 @@
+"""TensorBoard and Weights & Biases, as one run across restarts. No failure or delay of theirs reaches training."""
+
+import contextlib
+import logging
+import os
+import queue
+import tempfile
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from oarlock.api.base import Json
+from oarlock.api.trainer_input import TrainerInput
+from oarlock.formats.errors import one_line
+from oarlock_agent import client
+
+log = logging.getLogger(__name__)
+
+CLOSING_SECONDS = 60.0
+_BACKLOG = 10_000
+
+
+class Trackers:
+    """For rank 0. Each tracker starts and runs on a thread of its own."""
+
+    def __init__(self, job: TrainerInput, root: Path, first_step: int) -> None:
+        starters = {"tensorboard": _tensorboard, "wandb": _wandb}
+        self._name = job.name
+        self._workers = {
+            name: _Worker(name, starters[name], (job, root, first_step)) for name in set(job.trainer.logging.trackers)
+        }
+
+    def log(self, step: int, metrics: dict[str, float]) -> None:
+        if worker := self._workers.get("tensorboard"):
+            worker.submit(lambda tracker: tracker.log(metrics, step=step))
+        if worker := self._workers.get("wandb"):
+            # W&B drops a step of its own that it has seen, and a restart repeats some. So ours is a value.
+            worker.submit(lambda tracker: tracker.log({**metrics, "step": step}))
+
+    def log_checkpoint(self, folder: Path, metadata: Json, is_best: bool) -> None:
+        """Returns once W&B has its own copy, since the checkpoint may be pruned after that."""
+        aliases = ["latest", f"step-{metadata.get('step')}", *(["best"] if is_best else [])]
+        if done := self._log_artifact(folder, "checkpoint", "model", metadata, aliases):
+            done.wait(10 * CLOSING_SECONDS)
+
+    def log_profiles(self, folder: Path) -> None:
+        self._log_artifact(folder, "profile", "profile", {"attempt": client.attempt()}, ["latest"])
+
+    def close(self) -> None:
+        for done in [worker.submit(lambda tracker: tracker.finish()) for worker in self._workers.values()]:
+            done.wait(CLOSING_SECONDS)
+
+    def _log_artifact(
+        self, folder: Path, suffix: str, kind: str, metadata: Json, aliases: list[str]
+    ) -> threading.Event | None:
+        def upload(tracker: Any) -> None:
+            import wandb
+
+            artifact = wandb.Artifact(f"{self._name}-{suffix}", type=kind, metadata=metadata)
+            artifact.add_dir(str(folder), skip_cache=True)
+            tracker.run.log_artifact(artifact, aliases=aliases)
+
+        return self._workers["wandb"].submit(upload) if "wandb" in self._workers else None
+
+
+class _Worker:
+    def __init__(self, name: str, start: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        self._name, self._has_failed = name, False
+        self._calls: queue.Queue[tuple[Callable[[Any], object], threading.Event]] = queue.Queue(_BACKLOG)
+        threading.Thread(target=self._serve, args=(start, arguments), name=name, daemon=True).start()
+
+    def submit(self, call: Callable[[Any], object]) -> threading.Event:
+        done = threading.Event()
+        try:
+            self._calls.put_nowait((call, done))
+        except queue.Full:
+            done.set()
+        return done
+
+    def _serve(self, start: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        tracker = None
+        with self._excused():
+            tracker = start(*arguments)
+        while True:
+            call, done = self._calls.get()
+            if tracker is not None:
+                with self._excused():
+                    call(tracker)
+            done.set()
+
+    @contextlib.contextmanager
+    def _excused(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not self._has_failed:
+                self._has_failed = True
+                message = f"{self._name} failed, and training goes on: {one_line(error)}"
+                log.warning(message)
+                client.event("TrackerFailed", message)
+
+
+def _tensorboard(job: TrainerInput, root: Path, first_step: int) -> Any:
+    from accelerate.tracking import TensorBoardTracker
+
+    # The purge hides what an earlier attempt logged beyond its last checkpoint.
+    tracker = TensorBoardTracker("tensorboard", root, purge_step=first_step + 1)
+    tracker.start()
+    return tracker
+
+
+def _wandb(job: TrainerInput, root: Path, first_step: int) -> Any:
+    from accelerate.tracking import WandBTracker
+
+    folder = root / "wandb"
+    folder.mkdir(exist_ok=True)
+    id_file = folder / "run-id"
+    if not id_file.exists() or not id_file.read_text():
+        id_file.write_text(uuid.uuid4().hex[:12])
+    offline = os.environ.get("WANDB_MODE") in ("offline", "dryrun")
+    if offline:  # All that `wandb sync` needs later must outlive the pod.
+        os.environ.setdefault("WANDB_DATA_DIR", str(folder))
+    tracker = WandBTracker(
+        os.environ.get("WANDB_PROJECT", job.namespace),
+        id=os.environ.get("WANDB_RUN_ID", id_file.read_text()),
+        name=os.environ.get("WANDB_NAME", job.name),
+        resume=None if offline else "allow",
+        dir=os.environ.get("WANDB_DIR", root if offline else tempfile.gettempdir()),
+        config=job.trainer.as_json(),
+        settings={"console": "off", "silent": True},
+    )
+    tracker.start()
+    tracker.run.define_metric("*", step_metric="step")
+    return tracker

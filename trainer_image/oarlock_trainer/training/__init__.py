@@ -1,0 +1,1 @@
+"""The loop, and what it judges a run by."""

@@ -1,0 +1,170 @@
+"""The training loop, the same for every engine."""
+
+import dataclasses
+import hashlib
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from oarlock.api.base import Json
+from oarlock.formats.errors import Diverged
+from oarlock.formats.settings import Settings
+from oarlock_agent import client
+from oarlock_trainer.checkpoints.checkpointer import Checkpoints, Position
+from oarlock_trainer.data import order
+from oarlock_trainer.data.batches import StepBatch, prefetched
+from oarlock_trainer.data.cache import TokenSet
+from oarlock_trainer.engines import optimization
+from oarlock_trainer.engines.engine import Engine
+from oarlock_trainer.model.flops import Cost
+from oarlock_trainer.reporting.progress import Progress, Window
+from oarlock_trainer.runtime import devices
+from oarlock_trainer.runtime.group import Group
+from oarlock_trainer.step.setup import Step
+from oarlock_trainer.training.evaluation import Evaluator
+from oarlock_trainer.training.outcome import Outcome, check_evaluation
+from oarlock_trainer.training.stability import Stability
+
+
+@dataclass
+class Loop:
+    settings: Settings
+    group: Group
+    engine: Engine
+    samples: TokenSet
+    step: Step
+    evaluator: Evaluator | None
+    checkpoints: Checkpoints
+    progress: Progress
+    start: Position
+    cost: Cost | None
+    vocabulary_size: int
+    peak_flops: float | None
+    """Of one device."""
+
+    def __post_init__(self) -> None:
+        spec = self.settings.spec
+        self._scaling = spec.loss_scale if spec.precision == "fp16" else None
+        self._stability = Stability(**self.start.state.get("stability", {}))
+        self._outcome = Outcome(
+            self.vocabulary_size, self.start.state.get("firstLoss"), self.start.state.get("lastLoss")
+        )
+        if self._scaling is None or self.start.state.get("precision") != "fp16":
+            self._stability.loss_scale = self._scaling.initial if self._scaling else 1.0
+        else:
+            self._stability.loss_scale = min(max(self._stability.loss_scale, self._scaling.min), self._scaling.max)
+
+    def run(self, profile_ends_job: Callable[[], bool]) -> bool:
+        """Train to the last step, and say so, or else to a stop."""
+        spec, stability = self.settings.spec, self._stability
+        rate_after, window = optimization.schedule(self.settings), Window()
+        steps = range(self.start.step + 1, self.settings.total_steps + 1)
+        batches = prefetched(self._batch, steps, spec.data.workers)
+        for step in steps:
+            is_last = step == steps[-1]
+            evaluates = self.evaluator is not None and self.evaluator.due(step, is_last)
+            logs = is_last or evaluates or step % spec.logging.every_steps == 0
+            rate = rate_after(step - 1)
+            self._train(step, batches, rate, window, timed=logs)
+            stability.check(step, is_last)
+
+            # Pods hear of a stop at different moments, and must all act on it after the same step.
+            votes = [client.stop_requested(), self.checkpoints.wants_save, self.checkpoints.wants_to_reserve]
+            stops, wants_save, wants_to_reserve = map(bool, self.group.sum(votes))
+            profiled = profile_ends_job()
+            eval_loss = None
+            if logs or stops or profiled:
+                metrics = self._metrics(step, rate, window)
+                if self.evaluator and evaluates and (is_last or not stops):
+                    metrics |= self._evaluate(step)
+                self.progress.record(step, metrics)
+                self._warn(self._outcome.observe(step, metrics))
+                window, eval_loss = Window(), metrics.get("eval_loss")
+            else:
+                self.progress.passed(step)
+            if profiled:
+                return False
+            if is_last:
+                self._warn(self._outcome.conclude(step, stability, scales_loss=self._scaling is not None))
+            # In a streak of bad steps the weights are suspect, and must not push a good checkpoint out.
+            if is_last or (not stability.streak and (stops or self.checkpoints.due(step, wants_save, eval_loss))):
+                self._save(step, eval_loss, wait=is_last or stops)
+            elif wants_to_reserve and not stability.streak:
+                self.checkpoints.reserve()
+            if is_last:  # After the save: the weights may be good, and only the evaluation set bad.
+                check_evaluation(step, eval_loss)
+            if stops:
+                return False
+        return True
+
+    def end_without_steps(self, evaluates: bool) -> None:
+        """A run that has no step left is judged as if its checkpoint's step had been the last."""
+        self._warn(self._outcome.conclude(self.start.step, self._stability, scales_loss=self._scaling is not None))
+        if self.evaluator and evaluates:
+            metrics = self._evaluate(self.start.step)
+            self.progress.record(self.start.step, metrics)
+            check_evaluation(self.start.step, metrics["eval_loss"])
+
+    def _evaluate(self, step: int) -> dict[str, float]:
+        assert self.evaluator
+        self.progress.passed(step)
+        metrics = self.evaluator.run(self.engine, self.step.collator, self.step.loss)
+        self.checkpoints.evaluated(step, metrics["eval_loss"])
+        return metrics
+
+    def _warn(self, warnings: list[tuple[str, str]]) -> None:
+        for reason, message in warnings if self.group.leads else ():
+            client.event(reason, message)
+
+    def _batch(self, step: int) -> StepBatch:
+        spec = self.settings.spec
+        seed = spec.seed if spec.data.shuffle else None
+        ids = order.sample_ids(self._samples_after(step - 1), spec.global_batch_size, len(self.samples), seed)
+        return self.step.collator.step_batch(self.samples, ids, self.engine.share)
+
+    def _samples_after(self, step: int) -> int:
+        return self.start.samples + (step - self.start.step) * self.settings.spec.global_batch_size
+
+    def _train(self, step: int, batches: Iterator[StepBatch], rate: float, window: Window, timed: bool) -> None:
+        began = time.perf_counter()
+        batch = next(batches)
+        waiting_seconds = time.perf_counter() - began
+        # Dropout follows from the step, so a checkpoint needs no random state.
+        key = f"{self.settings.spec.seed} {step} {self.engine.share.rank}"
+        devices.seed(self.group.device, int.from_bytes(hashlib.sha256(key.encode()).digest()[:7]))
+        result = self.engine.train_step(batch, self.step.loss, rate, self._stability.loss_scale, timed)
+        self._stability.record(result.applied, self._scaling)
+        if result.applied and self._outcome.first_loss is None:
+            self._outcome.first_loss = self.group.sum([float(result.loss)])[0]
+        window.add(batch, result, time.perf_counter() - began, waiting_seconds)
+        self.step.ended()
+
+    def _metrics(self, step: int, rate: float, window: Window) -> dict[str, float]:
+        metrics = window.averages(self.engine, self.group, self.settings.spec.logging.weight_norm) | {
+            "learning_rate": rate,
+            "epoch": self._samples_after(step) / len(self.samples),
+            "loss_scale": self._stability.loss_scale,
+            "skipped_steps": self._stability.skipped_steps,
+            "checkpoint_stall_seconds": self.checkpoints.stall_seconds,
+        }
+        if self.cost and self.peak_flops:
+            # The ranks of a split model all have the same rows.
+            pairs = self.group.sum([window.own_pairs])[0] / self.settings.spec.parallel.replica_ranks
+            per_second = (
+                self.cost.of(window.tokens, window.loss_tokens, pairs) / window.steps / metrics["seconds_per_step"]
+            )
+            metrics["model_flops_utilization"] = per_second / (self.peak_flops * self.group.size)
+        return metrics
+
+    def _save(self, step: int, eval_loss: float | None, wait: bool) -> None:
+        if not math.isfinite(self.group.sum([self.engine.squared_weight_norm()])[0]):
+            raise Diverged(f"The weights overflowed by step {step}, and were not saved. Lower optimizer.learningRate.")
+        state: Json = {"stability": dataclasses.asdict(self._stability), "precision": self.settings.spec.precision}
+        state |= {
+            "paths": self.step.as_json(),
+            "firstLoss": self._outcome.first_loss,
+            "lastLoss": self._outcome.last_loss,
+        }
+        self.checkpoints.save(Position(step, self._samples_after(step), state), eval_loss, wait)
+        self.progress.saved(step, self.checkpoints.stall_seconds)
