@@ -54,8 +54,8 @@ class StandIn:
         self.ordered_at: dict[int, float] = {}
         """When the order to run each attempt came."""
 
-    def tell(self, **news: object) -> None:
-        self.report = dataclasses.replace(self.report, revision=self.report.revision + 1, **news)  # type: ignore[arg-type]
+    def tell(self, **fields: object) -> None:
+        self.report = dataclasses.replace(self.report, revision=self.report.revision + 1, **fields)  # type: ignore[arg-type]
         self.changed.set()
         self.changed = asyncio.Event()
 

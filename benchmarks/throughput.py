@@ -117,11 +117,11 @@ def main() -> int:
     given, figures = parser.parse_args(), Figures()
     gpus = given.ranks if torch.cuda.device_count() else 0
     os.environ["OARLOCK_TEST_GPUS"] = str(gpus)
-    wishes = {"workers": given.ranks, "call": ["oarlock_trainer.warm", "preload", {"gpus_per_node": gpus}]}
+    imports = {"workers": given.ranks, "call": ["oarlock_trainer.warm", "preload", {"gpus_per_node": gpus}]}
     variables = {name: value for name, value in os.environ.items() if name.startswith(("CUDA", "LD_", "PYTHONPATH"))}
     with tempfile.TemporaryDirectory() as folder:
         agent = Agent(
-            sys.executable, Path(folder), workers=given.ranks, OARLOCK_STANDBY=json.dumps(wishes), **variables
+            sys.executable, Path(folder), workers=given.ranks, OARLOCK_STANDBY=json.dumps(imports), **variables
         )
         with contextlib.closing(agent):
             for name in given.models:

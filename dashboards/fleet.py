@@ -10,8 +10,8 @@ from grafana_foundation_sdk.models.dashboard import Dashboard, DynamicConfigValu
 
 from dashboards import job, panels
 from dashboards.panels import PART_COLORS, PHASE_COLORS, Panel, bars, colored, figure, graph, listing
-from oarlock.api.status import Part
-from oarlock.decisions.goodput import COUNTED_PARTS
+from oarlock.api.status import TimePart
+from oarlock.decisions.reporting.goodput import COUNTED_PARTS
 
 _JOB = "namespace, training_job"
 
@@ -25,7 +25,7 @@ def _each_job(expression: str, *labels: str) -> str:
     return f"max by ({', '.join([_JOB, *labels])}) ({expression})"
 
 
-def _time(parts: Iterable[Part]) -> str:
+def _time(parts: Iterable[TimePart]) -> str:
     return _series("job_time_seconds", f'part=~"{"|".join(parts)}"')
 
 
@@ -39,13 +39,13 @@ def _last_hours_goodput(by: str) -> str:
     timed = f"last_over_time({_series('job_goodput_ratio')}[1h])"
     productive, counted = (
         f"sum by ({by}) (delta({_time(parts)}[1h]) * ignoring (part) group_left () {weight} and on ({_JOB}) {timed})"
-        for parts in ([Part.PRODUCTIVE], COUNTED_PARTS)
+        for parts in ([TimePart.PRODUCTIVE], COUNTED_PARTS)
     )
     return f"{productive} / ({counted} > 0)"
 
 
 def _gpu_hours_by_part() -> str:
-    seconds = f"last_over_time({_time([*COUNTED_PARTS, Part.UNREPORTED])}[$__range])"
+    seconds = f"last_over_time({_time([*COUNTED_PARTS, TimePart.UNREPORTED])}[$__range])"
     gpu_seconds = _each_job(f"last_over_time({_series('job_gpu_seconds_total')}[$__range])")
     gpus = f"{gpu_seconds} / (sum by ({_JOB}) ({_each_job(seconds, 'part')}) > 0)"
     return f"sort_desc(sum by (part) ({_each_job(seconds, 'part')} * on ({_JOB}) group_left () ({gpus})) / 3600)"
@@ -102,7 +102,7 @@ def _jobs() -> list[Panel]:
         "Jobs by queue wait",
         "How long each job has waited for a queue or for nodes, longest first.",
         "s",
-        f"sort_desc({in_phase} * on ({_JOB}) group_left () {_each_job(_time([Part.WAITING]))})",
+        f"sort_desc({in_phase} * on ({_JOB}) group_left () {_each_job(_time([TimePart.WAITING]))})",
         {"namespace": "Namespace", "training_job": "Job", "phase": "Phase", "Value": "Waited"},
     )
     return [
@@ -188,7 +188,7 @@ def _operator() -> list[Panel]:
         ),
         graph(
             "Watch freshness",
-            "The age of the last news. A quiet watch is normal; a list comes every minute.",
+            "The age of the last update. A quiet watch is normal; a list comes every minute.",
             "s",
             {
                 "{{resource}} watch": "time() - max by (resource) (oarlock_last_watch_event_timestamp_seconds)",

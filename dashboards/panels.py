@@ -11,7 +11,7 @@ from grafana_foundation_sdk.models import common
 from grafana_foundation_sdk.models import dashboard as models
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
-from oarlock.api.status import Part, Phase
+from oarlock.api.status import Phase, TimePart
 
 Panel = timeseries.Panel | stat.Panel | bargauge.Panel | table.Panel | statetimeline.Panel
 AnyPanel = TypeVar("AnyPanel", timeseries.Panel, stat.Panel, bargauge.Panel, table.Panel, statetimeline.Panel)
@@ -20,15 +20,15 @@ Queries = Mapping[str, str]
 
 SOURCE = models.DataSourceRef("prometheus", "${datasource}")
 PART_COLORS: dict[str, str] = {
-    Part.PRODUCTIVE: "green",
-    Part.REPEATED: "orange",
-    Part.CHECKPOINT: "purple",
-    Part.STARTUP: "blue",
-    Part.RECOVERY: "red",
-    Part.SHUTDOWN: "super-light-blue",
-    Part.WAITING: "yellow",
-    Part.SUSPENDED: "#808080",
-    Part.UNREPORTED: "#b8b8b8",
+    TimePart.PRODUCTIVE: "green",
+    TimePart.REPEATED: "orange",
+    TimePart.CHECKPOINT: "purple",
+    TimePart.STARTUP: "blue",
+    TimePart.RECOVERY: "red",
+    TimePart.SHUTDOWN: "super-light-blue",
+    TimePart.WAITING: "yellow",
+    TimePart.SUSPENDED: "#808080",
+    TimePart.UNREPORTED: "#b8b8b8",
 }
 PHASE_COLORS: dict[str, str] = {
     Phase.PENDING: "yellow",

@@ -10,7 +10,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from oarlock_agent import diagnosis, launch, news, processes, redaction, rundir, warm_start
+from oarlock_agent import diagnosis, launch, processes, redaction, rundir, warm_start, worker_files
 from oarlock_agent.attempt_log import AttemptLog
 from oarlock_agent.output import Tail
 from oarlock_agent.progress_pattern import Matcher
@@ -33,7 +33,7 @@ class Attempt:
         self.state = State.RUNNING
         self._outcome: Outcome | None = None
         self._failure: tuple[WorkerFailure, float] | None = None
-        self._files: news.Files = {}
+        self._files: worker_files.Files = {}
         self._stacks: list[RankStack] = []
         self._timing = Timing(order.repeat_until_step)
         self._folder = settings.state_dir / f"attempt-{order.attempt}"
@@ -141,12 +141,12 @@ class Attempt:
             attempt=self.number,
             outcome=self._outcome,
             failure=failure,
-            progress=news.progress(self._files),
-            activity=news.activity(self._files),
+            progress=worker_files.progress(self._files),
+            activity=worker_files.activity(self._files),
             quiet_seconds=time.monotonic() - self._alive_at,
-            checkpoint=news.checkpoint(self._files),
+            checkpoint=worker_files.checkpoint(self._files),
             volume=self._volume.use if self._volume else None,
-            events=news.events(self._files),
+            events=worker_files.events(self._files),
             stacks=self._stacks,
             step_time=self._timing.steps.read(time.time()),
             compute_times=self._timing.compute_times(),
@@ -162,14 +162,14 @@ class Attempt:
         return {
             rank: record["pid"]
             for rank, record in records
-            if news.count(record.get("pid")) and "exitCode" not in record
+            if worker_files.count(record.get("pid")) and "exitCode" not in record
         }
 
     def _read_files(self) -> None:
-        before = news.last_sign_of_life(self._files)
+        before = worker_files.last_sign_of_life(self._files)
         self._files = redaction.of_json(rundir.read_all(self._folder))
         self._timing.observe(self._files)
-        if news.last_sign_of_life(self._files) != before:
+        if worker_files.last_sign_of_life(self._files) != before:
             self._alive_at = time.monotonic()
 
     def _judge(self) -> None:
@@ -195,12 +195,12 @@ class Attempt:
 
     def _first_failure(self) -> tuple[WorkerFailure, float] | None:
         oom_killed = processes.oom_kills() > self._oom_kills_before
-        deaths = news.worker_deaths(self._files)
+        deaths = worker_files.worker_deaths(self._files)
         under_torchrun = rundir.WORKER in self._files
         # torchrun's own error only counts where no worker's explains it.
         if not deaths and not (under_torchrun and self._save_requested):
             output = self._log.text() if self._exit_code else ""
-            death = news.death(self._files, rundir.LAUNCHER, self._node_rank, self._exit_code, output)
+            death = worker_files.death(self._files, rundir.LAUNCHER, self._node_rank, self._exit_code, output)
             if death is not None:
                 deaths = [dataclasses.replace(death, rank=None) if under_torchrun else death]
         return diagnosis.first_failure(deaths, oom_killed)
@@ -221,9 +221,9 @@ class Attempt:
             living = {self._node_rank: self._launcher.pid} if self._launcher and self._exit_code is None else {}
         endings = self._files.get(f"{role}-ending", {})
         for rank, pid in living.items():
-            death = news.death(self._files, role, rank, None, "")
-            echo = death is not None and diagnosis.diagnose(death, False).secondary
-            if (rank in endings and not echo) or (not processes.is_alive(pid) and self._exit_code is None):
+            death = worker_files.death(self._files, role, rank, None, "")
+            secondary = death is not None and diagnosis.diagnose(death, False).secondary
+            if (rank in endings and not secondary) or (not processes.is_alive(pid) and self._exit_code is None):
                 return True
         return False
 

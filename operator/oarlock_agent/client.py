@@ -27,6 +27,7 @@ from oarlock_agent.protocol import FATAL_REASONS
 _MAX_TEXT = 2000
 
 _metrics: dict[str, float] = {}
+_progress: dict[str, Any] = {"metrics": _metrics}
 _checkpoint: dict[str, Any] = {}
 _events: collections.deque[dict[str, Any]] = collections.deque(maxlen=16)
 
@@ -46,8 +47,10 @@ def report(
 ) -> None:
     """Say that `step` steps are done. The first call arms hang detection. A metric keeps its last given value."""
     _metrics.update({name: float(value) for name, value in {"loss": loss, **metrics}.items() if value is not None})
-    total = None if total_steps is None else int(total_steps)
-    _tell(rundir.PROGRESS, {"step": int(step), "totalSteps": total, "metrics": _metrics})
+    _progress.update(step=int(step), totalSteps=None if total_steps is None else int(total_steps))
+    if loss is not None:
+        _progress["lossStep"] = int(step)
+    _tell(rundir.PROGRESS, _progress)
 
 
 def heartbeat(activity: str = "") -> None:

@@ -64,8 +64,8 @@ def diagnose(death: Death, oom_killed: bool) -> WorkerFailure:
     else:
         # An abort's message is followed by long C++ stacks.
         error = said[-_ABORT_CHARS:] if aborted else last_error
-        echo = _COMMUNICATION.search(error) and not _OWN_GPU.search(error)
-        secondary = death.exit_code in (1, 128 + signal.SIGABRT) and bool(echo)
+        lost_a_peer = _COMMUNICATION.search(error) and not _OWN_GPU.search(error)
+        secondary = death.exit_code in (1, 128 + signal.SIGABRT) and bool(lost_a_peer)
     return WorkerFailure(reason, output, death.rank, death.exit_code, secondary)
 
 

@@ -106,7 +106,7 @@ class WorkerFailure:
     rank: int | None = None
     exit_code: int | None = None
     secondary: bool = False
-    """It looks like the echo of a fault elsewhere, such as "connection reset"."""
+    """It looks like the effect of a fault elsewhere, such as "connection reset"."""
     seconds_ago: float = 0.0
 
 
@@ -115,6 +115,8 @@ class Progress:
     step: int
     total_steps: int | None = None
     metrics: dict[str, float] = field(default_factory=dict)
+    """The last value of each, which may be from an earlier step."""
+    loss_step: int | None = None
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,7 @@ class ComputeTime:
 
 
 @dataclass(frozen=True)
-class CheckpointNews:
+class CheckpointReport:
     step: int | None = None
     best_step: int | None = None
     size_bytes: int | None = None
@@ -194,7 +196,7 @@ class Report:
     activity: str = ""
     quiet_seconds: float = 0.0
     """Since the launch, or the last step or heartbeat."""
-    checkpoint: CheckpointNews | None = None
+    checkpoint: CheckpointReport | None = None
     volume: VolumeUse | None = None
     events: list[WorkerEvent] = field(default_factory=list)
     stacks: list[RankStack] = field(default_factory=list)

@@ -24,7 +24,7 @@ def _urgent_part(report: Report) -> object:
     return state, failure, checkpoint, started, report.events
 
 
-class Board:
+class LatestReport:
     """The newest report, for which readers can wait."""
 
     def __init__(self, report: Report) -> None:
@@ -39,7 +39,7 @@ class Board:
             if urgent:
                 self._changed.notify_all()
 
-    def wait_for_news(self, seen_revision: int, seconds: float) -> Report:
+    def wait_for_change(self, seen_revision: int, seconds: float) -> Report:
         with self._changed:
             self._changed.wait_for(lambda: self._report.revision != seen_revision, seconds)
             return self._report
@@ -54,7 +54,7 @@ class Board:
             self._changed.wait_for(lambda: self._delivered_revision == self._report.revision, seconds)
 
 
-def serve(board: Board, address: str, port: int) -> None:
+def serve(latest: LatestReport, address: str, port: int) -> None:
     """`GET /report?after=REVISION&wait=SECONDS` answers at once, unless the revision is still that one."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -73,14 +73,14 @@ def serve(board: Board, address: str, port: int) -> None:
             except ValueError:
                 self.send_error(400, "after and wait must be whole numbers")
                 return
-            report = board.wait_for_news(after, min(wait, _MAX_WAIT_SECONDS))
+            report = latest.wait_for_change(after, min(wait, _MAX_WAIT_SECONDS))
             body = report.to_json().encode()
             self.send_response(200)
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body)
-            board.mark_delivered(report)
+            latest.mark_delivered(report)
 
         def handle(self) -> None:
             with contextlib.suppress(OSError):

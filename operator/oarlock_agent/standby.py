@@ -36,13 +36,13 @@ _MAY_DIFFER = re.compile(
 _STREAMS = 3
 
 
-def _preload(wishes: dict[str, Any]) -> None:
+def _preload(imports: dict[str, Any]) -> None:
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # so that asking for GPUs does not start CUDA
-    if wishes.get("call"):
-        module, function, arguments = wishes["call"]
+    if imports.get("call"):
+        module, function, arguments = imports["call"]
         getattr(importlib.import_module(module), function)(**arguments)
     libraries = (*site.getsitepackages(), site.getusersitepackages())
-    for name in ("torch.distributed.run", *wishes.get("modules", ())):
+    for name in ("torch.distributed.run", *imports.get("modules", ())):
         found = importlib.util.find_spec(name.partition(".")[0])
         if found is not None and found.has_location and not str(found.origin).startswith(libraries):
             raise ImportError(f"{name} is no installed library: it may read its rank on import, or change")
@@ -138,11 +138,11 @@ def _attend(link: socket.socket, born_with: dict[str, str]) -> Request:
     os._exit(0)
 
 
-def _serve(listener: socket.socket, wishes: dict[str, Any]) -> Request:
+def _serve(listener: socket.socket, imports: dict[str, Any]) -> Request:
     born_with, started = dict(os.environ), time.monotonic()
     gc.disable()  # imports leave little garbage, and looking for it takes a fifth of their time
     try:
-        _preload(wishes)
+        _preload(imports)
         problem = _why_unsafe_to_fork()
     except Exception as error:
         problem = f"{type(error).__name__}: {error}"

@@ -21,7 +21,7 @@ class Supervisor:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._site = launch.prepare_site(settings.state_dir)
-        self._board = server.Board(Report(settings.pod_uid))
+        self._latest = server.LatestReport(Report(settings.pod_uid))
         self._order_text = b""
         self._order: Order | None = None
         self._done_sequence = 0
@@ -33,7 +33,7 @@ class Supervisor:
     def run(self) -> int:
         alarm = self._listen_for_signals()
         processes.adopt_orphans()
-        server.serve(self._board, self._settings.address, self._settings.port)
+        server.serve(self._latest, self._settings.address, self._settings.port)
         say("waiting for the rest of the group")
         if warm_start.WISHES_VARIABLE in os.environ:
             processes.spared.update(filter(None, [warm_start.start_standby(launch.pod_environment(self._site))]))
@@ -98,7 +98,7 @@ class Supervisor:
         if self._announced_termination:
             if self._attempt is not None:
                 # The operator must learn that the save has ended, or it would wait out the grace period.
-                self._board.wait_until_delivered(_LAST_REPORT_SECONDS)
+                self._latest.wait_until_delivered(_LAST_REPORT_SECONDS)
             return EXIT_TERMINATED
         return None
 
@@ -141,7 +141,7 @@ class Supervisor:
 
     def _publish(self) -> None:
         report = Report(self._settings.pod_uid, sequence=self._done_sequence, terminating=self._announced_termination)
-        self._board.publish(report if self._attempt is None else self._attempt.describe(report))
+        self._latest.publish(report if self._attempt is None else self._attempt.describe(report))
 
 
 def main() -> int:

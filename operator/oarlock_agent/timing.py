@@ -7,7 +7,7 @@ import math
 import statistics
 from typing import Any
 
-from oarlock_agent import news, rundir
+from oarlock_agent import rundir, worker_files
 from oarlock_agent.protocol import ComputeTime, StepTime
 
 _WINDOW = 20
@@ -65,16 +65,22 @@ class Timing:
         self.steps = StepClock(repeat_until_step)
         self._samples: dict[int, collections.deque[tuple[float, float]]] = {}
 
-    def observe(self, files: news.Files) -> None:
+    def observe(self, files: worker_files.Files) -> None:
         reports = sorted(files.get(rundir.PROGRESS, {}).items())[:_MAX_RANKS]
-        reports = [(rank, c) for rank, c in reports if news.count(c.get("step")) is not None and news.written_at(c)]
+        reports = [
+            (rank, c)
+            for rank, c in reports
+            if worker_files.count(c.get("step")) is not None and worker_files.written_at(c)
+        ]
         if reports:
             first = reports[0][1]
-            self.steps.note(first["step"], news.written_at(first), _seconds(first, "checkpoint_stall_seconds") or 0.0)
+            self.steps.note(
+                first["step"], worker_files.written_at(first), _seconds(first, "checkpoint_stall_seconds") or 0.0
+            )
         for rank, content in reports:
             seconds = _seconds(content, "compute_seconds")
             if seconds is not None and (rank in self._samples or len(self._samples) < _MAX_RANKS):
-                self._sample(rank, news.written_at(content), seconds)
+                self._sample(rank, worker_files.written_at(content), seconds)
 
     def _sample(self, rank: int, time: float, seconds: float) -> None:
         samples = self._samples.setdefault(rank, collections.deque(maxlen=_WINDOW))

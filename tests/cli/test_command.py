@@ -7,8 +7,8 @@ import pytest
 from oarlock.api.status import Attempt, Failure, Group, Phase, Progress, TrainingJobStatus
 from oarlock.cli import app
 from oarlock.cli.cluster.logs import Line, of_attempt
-from oarlock.cli.dashboard import Dashboard, curve
-from oarlock.cli.display import Display
+from oarlock.cli.display.dashboard import Dashboard, curve
+from oarlock.cli.display.lines import Display
 from tests.cli.process import Command
 
 

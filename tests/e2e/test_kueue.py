@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from oarlock.api.scheduling import KUEUE_QUEUE_LABEL
+from oarlock.api.scheduling import QUEUE_LABEL
 from tests.e2e import faults, kueue
 from tests.e2e.faults import FIRST, LAST
 from tests.e2e.light_job import LightJob
@@ -70,7 +70,7 @@ def wait_until_nothing_is_left(cluster):
 def test_a_job_is_admitted_whole_once_another_completes_and_its_wait_counts_against_no_timeout(cluster):
     first = admitted(cluster)
     impatient = {"scheduling": {"placementTimeoutSeconds": 1}, "activeDeadlineSeconds": 1}
-    second = LightJob(cluster, "second", labels={KUEUE_QUEUE_LABEL: QUEUE}, **impatient, **slots(1))
+    second = LightJob(cluster, "second", labels={QUEUE_LABEL: QUEUE}, **impatient, **slots(1))
 
     status = wait_in_queue(second)  # Kueue's reason is first read after 2 s
     assert (status["phase"], status["group"]["activeSeconds"], status["group"]["incarnation"]) == ("Pending", 0, 1)

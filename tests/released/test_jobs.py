@@ -12,8 +12,8 @@ from oarlock.api.spec import TrainingJobSpec
 from oarlock.cli.manifests.rules import as_stored
 from oarlock.controller.agents import read_report
 from oarlock.controller.views import UnreadableJob, job_view
-from oarlock.decisions import revisions
-from oarlock.decisions.observation import Claim
+from oarlock.decisions.job import revisions
+from oarlock.observation import Claim
 from oarlock_agent.protocol import VERSION, Outcome, WorkerFailure
 from tests.released.record import FOLDER, fields_of
 from tests.unit.builders import TRAINER, job
@@ -162,5 +162,5 @@ def test_a_report_of_a_later_protocol_counts_as_far_as_it_is_understood():
 
 
 def test_an_order_is_in_the_version_of_its_agent(monkeypatch):
-    monkeypatch.setattr("oarlock.decisions.orders.VERSION", VERSION + 1)
+    monkeypatch.setattr("oarlock.decisions.attempts.orders.VERSION", VERSION + 1)
     assert World(job()).run_to_step(2).member(0).order.version == VERSION

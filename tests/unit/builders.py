@@ -1,7 +1,7 @@
 """Jobs for tests of the pure parts."""
 
 from oarlock.api.job import TrainingJob
-from oarlock.decisions.observation import Platform
+from oarlock.observation import Platform
 
 PLATFORM = Platform("trainer:1")
 TRAINER = {

@@ -4,18 +4,19 @@ Each method is one thing that can happen. `run` lets all of them happen in turn,
 """
 
 from dataclasses import dataclass, replace
+from typing import assert_never
 
+from oarlock import plan
 from oarlock.api.spec import TrainingJobSpec
-from oarlock.decisions import plan
 from oarlock.decisions.decide import decide
-from oarlock.decisions.observation import Claim, Contact, Ending, Observation, Pod
+from oarlock.observation import Claim, Contact, Ending, Observation, Pod
 from oarlock_agent import protocol
 from oarlock_agent.protocol import Action, Order, Outcome, Report, State, WorkerFailure
 from tests.unit.builders import PLATFORM
 
 SAVE_EVERY_STEPS = 4
 NODE_GRACE_SECONDS = 40
-ECHO = WorkerFailure("WorkerCrashed", "Connection closed by peer", exit_code=1, secondary=True)
+SECONDARY = WorkerFailure("WorkerCrashed", "Connection closed by peer", exit_code=1, secondary=True)
 
 
 @dataclass
@@ -39,8 +40,8 @@ class Machine:
     def trains(self):
         return self.runs and self.report.state in (State.RUNNING, State.STOPPING)
 
-    def tell(self, **news):
-        self.report = replace(self.report, **news)
+    def tell(self, **fields):
+        self.report = replace(self.report, **fields)
 
     def show(self, **fields):
         self.view = replace(self.view, **fields)
@@ -155,6 +156,21 @@ class World:
                 self.delete(machine, force)
             case plan.DeleteJob():
                 self.deleted = True
+            case plan.CreatePod():
+                pass  # it exists
+            case plan.ResizeClaim(_, size_bytes):
+                self.claim = replace(self.claim, requested_bytes=size_bytes, capacity_bytes=size_bytes)
+            case plan.SetClaimOwner(_, owned):
+                self.claim = replace(self.claim, owner_uid=self.job.metadata.uid if owned else None)
+            case plan.PatchPod(_, metadata):
+                machine.show(
+                    finalizers=tuple(metadata.get("finalizers", machine.view.finalizers)),
+                    annotations=(*machine.view.annotations, *metadata.get("annotations", {}).items()),
+                )
+            case plan.SyncPodGroup() | plan.ReleaseGang():
+                pass  # a gang scheduler's own objects, which test_gangs.py models
+            case _:
+                assert_never(action)
 
     # Kubernetes
 
@@ -222,7 +238,7 @@ class World:
                 self._step(attempt, ranks)
             elif attempt in self._step_of:
                 for one in ranks:
-                    one.stop(Outcome.FAILED, ECHO)
+                    one.stop(Outcome.FAILED, SECONDARY)
 
     def _step(self, attempt, ranks):
         step = self._step_of[attempt] = min(self._step_of.get(attempt, self.saved_step) + 1, self.steps)
@@ -232,8 +248,8 @@ class World:
         self.saved_step = step if saves else self.saved_step
         for one in ranks:
             one.alive_at = self.now
-            one.tell(progress=protocol.Progress(step, self.steps, {"loss": 1 / step}))
+            one.tell(progress=protocol.Progress(step, self.steps, {"loss": 1 / step}, step))
             if saves:
-                one.tell(checkpoint=protocol.CheckpointNews(step))
+                one.tell(checkpoint=protocol.CheckpointReport(step))
             if stops or step == self.steps:
                 one.stop(Outcome.STOPPED if one.report.state is State.STOPPING else Outcome.FINISHED)

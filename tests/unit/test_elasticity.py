@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from oarlock.decisions.elasticity import (
+from oarlock.decisions.pods.elasticity import (
     COOL_DOWN_SECONDS,
     STARTING_PATIENCE_SECONDS,
     UNPLACED_PATIENCE_SECONDS,

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import pytest
 
-from oarlock.api.scheduling import GANG_LABEL, KUEUE_FINALIZER, KUEUE_QUEUE_LABEL, GangScheduler
-from oarlock.decisions import plan
-from oarlock.decisions.gangs import abandoned_workloads
-from oarlock.decisions.observation import Pod
+from oarlock import plan
+from oarlock.api.scheduling import GANG_LABEL, QUEUE_LABEL, GangScheduler
+from oarlock.observation import Pod
 from oarlock.resources.gang import pod_group
 from oarlock.resources.pod import pod
+from oarlock.schedulers import kueue, release_abandoned
 from oarlock_agent.protocol import Outcome, WorkerFailure
 from tests.unit.builders import PLATFORM, job
 from tests.unit.simulation import World
 
-HELD = (KUEUE_FINALIZER,)
+HELD = (kueue.FINALIZER,)
 
 
 class GangWorld(World):
@@ -49,18 +49,16 @@ class KueueWorld(GangWorld):
         for name in self.machines.keys() - known:
             gang = self.status.group.gang
             alive = [self.machines[other].view for other in known if not self._is_inactive(self.machines[other].view)]
-            held = [other.gang for other in alive if other.held_by_kueue]
+            held = [other.gang for other in alive if other.finalizers]
             assert held == [gang.name] * len(held), "two gangs would count against the quota"
             assert len(held) < gang.fixed_size, "Kueue would delete this pod as surplus"
             self.machines[name].show(gang=gang.name, queued=True, finalizers=HELD)
             self._let_go(self._is_inactive)
         match action:
-            case plan.DeleteWorkload(name):
+            case plan.ReleaseGang(_, name):
                 self._let_go(lambda view: view.gang == name)
-            case plan.TakePodFromKueue(taken):
+            case plan.PatchPod(taken, {"finalizers": []}):
                 self.machines.pop(taken.name, None)
-            case plan.EndWorkload(last):
-                self.machines[last.name].show(last_of_its_gang=True)
 
     @staticmethod
     def _is_inactive(view):
@@ -72,7 +70,7 @@ class KueueWorld(GangWorld):
                 machine.show(finalizers=())
 
     def delete(self, machine, force=False, disruption=None):
-        if not machine.view.held_by_kueue:
+        if not machine.view.finalizers:
             super().delete(machine, force, disruption)
         elif machine.view.delete_at is None:
             machine.show(delete_at=self.now + 60, disruption=disruption)
@@ -81,7 +79,7 @@ class KueueWorld(GangWorld):
         view = machine.view
         if view.queued and view.delete_at is None:
             machine.show(queued=not self.admits)
-        elif machine.cut_at is not None or not (view.held_by_kueue and view.delete_at):
+        elif machine.cut_at is not None or not (view.finalizers and view.delete_at):
             super().kubelet(machine)
 
 
@@ -90,7 +88,7 @@ def queued(**spec):
 
 
 def deleted_workloads(world):
-    return {action.name for action in world.called(plan.DeleteWorkload)}
+    return {action.name for action in world.called(plan.ReleaseGang)}
 
 
 def test_time_in_a_queue_counts_against_no_timeout():
@@ -126,7 +124,7 @@ def test_a_replacement_waits_until_kueue_would_accept_it(node_dies):
         world.delete(victim)
 
     world.run(lambda status: status.attempt == 2)
-    assert (world.pods_made, bool(world.called(plan.TakePodFromKueue)), deleted_workloads(world)) == (
+    assert (world.pods_made, bool(world.called(plan.PatchPod)), deleted_workloads(world)) == (
         3,
         node_dies,
         set(),
@@ -163,7 +161,7 @@ def test_a_failed_job_tells_kueue_once_to_expect_no_replacement_and_keeps_its_po
     world.member(0).stop(Outcome.FAILED, WorkerFailure("WorkerCrashed", "boom", exit_code=1))
 
     assert world.run_for(60).status.phase == "Failed"
-    assert (len(world.called(plan.EndWorkload)), len(world.machines), deleted_workloads(world)) == (1, 2, set())
+    assert (len(world.called(plan.PatchPod)), len(world.machines), deleted_workloads(world)) == (1, 2, set())
 
 
 def test_a_gang_whose_replacements_are_refused_releases_its_quota():
@@ -199,7 +197,7 @@ def test_a_gang_that_is_admitted_but_placed_only_in_part_gives_its_quota_back():
 def test_which_workloads_are_swept_up(pods, abandoned):
     views = [Pod("pod", "uid", "job", gang=gang, delete_at=at, finalizers=marks) for gang, at, marks in pods]
 
-    assert [action.name for action in abandoned_workloads(views)] == abandoned
+    assert [action.name for action in release_abandoned(views)] == abandoned
 
 
 @pytest.mark.parametrize(
@@ -207,7 +205,7 @@ def test_which_workloads_are_swept_up(pods, abandoned):
     [
         ("kueue", queued(minNodes=1), "minNodes cannot be used in a Kueue queue"),
         ("none", queued(), "queue team-a needs Kueue or Volcano, but the chart's gangScheduler is none"),
-        ("coscheduling", job(labels={KUEUE_QUEUE_LABEL: "b"}), "queue b needs Kueue or Volcano"),
+        ("coscheduling", job(labels={QUEUE_LABEL: "b"}), "queue b needs Kueue or Volcano"),
     ],
 )
 def test_what_the_scheduler_cannot_give_is_refused_before_any_pod_is_made(scheduler, made, told):
@@ -244,13 +242,13 @@ def test_a_change_of_the_chart_disturbs_no_running_job():
 
 
 def test_the_field_names_the_queue_before_the_label_does():
-    world = KueueWorld(queued(labels={KUEUE_QUEUE_LABEL: "other"}), admits=False).run_for(2)
+    world = KueueWorld(queued(labels={QUEUE_LABEL: "other"}), admits=False).run_for(2)
 
     metadata, name = world.manifest(1)["metadata"], world.status.group.gang.name
 
     assert {key: value for key, value in metadata["labels"].items() if "kueue" in key or key == GANG_LABEL} == {
         GANG_LABEL: name,
-        KUEUE_QUEUE_LABEL: "team-a",
+        QUEUE_LABEL: "team-a",
         "kueue.x-k8s.io/pod-group-name": name,
         "kueue.x-k8s.io/pod-group-pod-index": "1",
     }
@@ -272,8 +270,8 @@ def test_a_pod_group_asks_for_the_jobs_minimum_and_lasts_as_long_as_it_needs_roo
 
 def test_under_volcano_kueues_label_names_the_queue_and_stays_off_the_pods():
     template = {"spec": {"schedulerName": "renamed"}}
-    world = GangWorld(job(labels={KUEUE_QUEUE_LABEL: "team-a"}, podTemplate=template), "volcano").run_for(1)
+    world = GangWorld(job(labels={QUEUE_LABEL: "team-a"}, podTemplate=template), "volcano").run_for(1)
 
     assert pod_group(world.job, 2, "high")["spec"] == {"minMember": 2, "queue": "team-a", "priorityClassName": "high"}
-    assert KUEUE_QUEUE_LABEL not in world.manifest()["metadata"]["labels"]
+    assert QUEUE_LABEL not in world.manifest()["metadata"]["labels"]
     assert world.manifest()["spec"]["schedulerName"] == "renamed"

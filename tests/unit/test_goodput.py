@@ -4,9 +4,8 @@ from dataclasses import replace
 import pytest
 
 from oarlock.api.status import TrainingJobStatus
-from oarlock.decisions.decide import PROGRESS_WRITE_SECONDS
 from oarlock_agent.protocol import StepTime
-from tests.unit.builders import job
+from tests.unit.builders import PLATFORM, job
 from tests.unit.timed_world import TimedWorld
 
 
@@ -89,7 +88,7 @@ def test_progress_alone_is_written_at_most_every_ten_seconds():
     run = world(steps=1000, gpusPerNode=8).run_to_step(20)
     writes = run.writes
 
-    assert run.run_for(600).writes - writes == 600 / PROGRESS_WRITE_SECONDS
+    assert run.run_for(600).writes - writes == 600 / PLATFORM.progress_write_seconds
 
 
 def test_gpu_seconds_count_only_while_pods_hold_gpus():
@@ -106,7 +105,7 @@ def test_gpu_seconds_count_only_while_pods_hold_gpus():
 def test_a_false_report_neither_adds_time_nor_loses_it(seconds):
     run = world().run_to_step(20)
     for told in (StepTime(productive_seconds=seconds), StepTime(50, seconds_ago=seconds)):
-        run.now += PROGRESS_WRITE_SECONDS
+        run.now += PLATFORM.progress_write_seconds
         run.contacts = {name: replace(c, report=replace(c.report, step_time=told)) for name, c in run.contacts.items()}
         run.operate(run.observe())
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from oarlock.decisions.gpu_memory import MOST_MOVES, held_by_others_bytes
+from oarlock.decisions.recovery.memory import MOST_MOVES, held_by_others_bytes
 from oarlock_agent.protocol import Outcome, WorkerFailure
 from tests.unit.builders import TRAINER, job
 from tests.unit.simulation import World

@@ -12,7 +12,7 @@ from oarlock.controller import web
 from oarlock.controller.metrics import catalog, own
 from oarlock.controller.metrics.collector import JobCollector
 from oarlock.controller.metrics.samples import MAX_CUSTOM_METRICS
-from oarlock_agent.protocol import CheckpointNews, ComputeTime, Progress, VolumeUse
+from oarlock_agent.protocol import CheckpointReport, ComputeTime, Progress, VolumeUse
 from sandbox.kubernetes.layout import REPOSITORY
 from tests import monitoring
 from tests.unit.builders import job
@@ -37,9 +37,9 @@ class Scraper:
     def value(self, name, /, **labels):
         return self.registry.get_sample_value(f"oarlock_{name}", {"namespace": "team", "training_job": "job", **labels})
 
-    def tell(self, index, **news):
+    def tell(self, index, **fields):
         machine = self.world.member(index)
-        machine.tell(**news)
+        machine.tell(**fields)
         self.world.poll(machine.view.name)
 
 
@@ -51,7 +51,9 @@ def scraper():
     scraper = Scraper(world.run_to_step(30))
     world.status.checkpoint.size_bytes = 5
     metrics = dict.fromkeys([*catalog.REPORTED, "peak_memory_bytes"], 1.0) | {"loss": 2.5, "reward": 0.5}
-    scraper.tell(0, progress=Progress(30, 1000, metrics), volume=VolumeUse(3, 4), checkpoint=CheckpointNews(failures=2))
+    scraper.tell(
+        0, progress=Progress(30, 1000, metrics), volume=VolumeUse(3, 4), checkpoint=CheckpointReport(failures=2)
+    )
     for rank in (0, 1):
         scraper.tell(rank, compute_times=[ComputeTime(rank, *[1.0 + rank] * 3)])
     return scraper

@@ -3,7 +3,7 @@
 import pytest
 
 from oarlock.decisions.backoff import backoff_seconds
-from oarlock.decisions.observation import Ending
+from oarlock.observation import Ending
 from oarlock_agent.protocol import FATAL_REASONS, Outcome, Progress, RankStack, State, WorkerFailure
 from tests.unit.builders import TRAINER, job
 from tests.unit.simulation import World
@@ -216,8 +216,8 @@ def test_a_stop_during_start_up_does_not_wait_for_ranks_that_cannot_meet(first, 
     world = World(job()).run(lambda status: status.attempt == 1)
     world.edit(suspend=True)
     world.operate(world.observe())
-    for index, news in enumerate((first, second)):
-        world.member(index).tell(**{"attempt": 1, "state": State.STOPPING} | news)
+    for index, fields in enumerate((first, second)):
+        world.member(index).tell(**{"attempt": 1, "state": State.STOPPING} | fields)
         world.poll(world.member(index).view.name)
 
     world.operate(world.observe())

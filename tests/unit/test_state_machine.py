@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from oarlock.decisions.observation import Ending
+from oarlock.observation import Ending
 from oarlock_agent.protocol import Outcome, WorkerFailure
 from tests.unit.builders import job
 from tests.unit.simulation import World

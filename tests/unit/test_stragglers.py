@@ -3,9 +3,9 @@ import random
 import pytest
 
 from oarlock.api.status import Member
-from oarlock.decisions import stragglers
-from oarlock.decisions.draft import Seat
-from oarlock.decisions.observation import Contact, Pod
+from oarlock.decisions.draft import MemberView
+from oarlock.decisions.reporting import stragglers
+from oarlock.observation import Contact, Pod
 from oarlock_agent import rundir
 from oarlock_agent.protocol import ComputeTime, Report, StepTime
 from oarlock_agent.timing import Timing
@@ -17,11 +17,13 @@ EVEN, SLOW = (0.95, 1.0, 1.05), (1.45, 1.5, 1.55)
 
 def named(pods, step_seconds=2.0):
     """Takes each pod's compute times, and returns the (pod, rank) of stragglers."""
-    seats = []
+    members = []
     for index, times in enumerate(pods):
         report = Report("uid", attempt=1, compute_times=times, step_time=StepTime(seconds_per_step=step_seconds))
-        seats.append(Seat(Member(index=index, incarnation=1), str(index), Pod("", "", ""), Contact(report), 1, 0))
-    return [(int(pace.seat.name), pace.rank) for pace in stragglers.compare(seats, 2) if pace.straggles]
+        members.append(
+            MemberView(Member(index=index, incarnation=1), str(index), Pod("", "", ""), Contact(report), 1, 0)
+        )
+    return [(int(pace.member.name), pace.rank) for pace in stragglers.compare(members, 2) if pace.straggles]
 
 
 def one_rank_each(*quartiles):

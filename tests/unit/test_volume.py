@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from oarlock.decisions import plan
+from oarlock import plan
 from oarlock.decisions.decide import decide
-from oarlock_agent.protocol import CheckpointNews, VolumeUse
+from oarlock_agent.protocol import CheckpointReport, VolumeUse
 from tests.unit.builders import job
 from tests.unit.simulation import World
 
@@ -33,7 +33,7 @@ def test_growth(max_size, used, capacity, needed, grows_to):
     world = training(**({"maxSize": max_size} if max_size else {}))
     machine = world.member(0)
     machine.tell(
-        volume=VolumeUse(used * MI, capacity * MI), checkpoint=CheckpointNews(needed_bytes=needed and needed * MI)
+        volume=VolumeUse(used * MI, capacity * MI), checkpoint=CheckpointReport(needed_bytes=needed and needed * MI)
     )
     world.poll(machine.view.name)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from oarlock.decisions import goodput
+from oarlock.decisions.reporting import goodput
 from oarlock_agent.protocol import Outcome, WorkerFailure
 from oarlock_agent.timing import StepClock
 from tests.unit.simulation import World

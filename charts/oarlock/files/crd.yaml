@@ -1055,6 +1055,9 @@ spec:
                   loss:
                     type: number
                     description: Training loss.
+                  lossStep:
+                    type: integer
+                    description: The step at which that loss was reported.
                   tokensPerSecond:
                     type: integer
                     description: Of the whole job.
@@ -1269,8 +1272,8 @@ spec:
                             - 60
                             - 70
                             - 80
-                            description: 'Of several causes, the lowest explains the others. Clocks cannot tell: an echo is
-                              often heard first.'
+                            description: 'Of several causes, the lowest explains the others. Clocks cannot tell: a peer''s
+                              error is often heard first.'
                   gangScheduler:
                     type: string
                     enum:
@@ -1334,6 +1337,11 @@ spec:
                     type: array
                     items:
                       type: string
+                  avoidedUntil:
+                    type: object
+                    additionalProperties:
+                      type: string
+                      format: date-time
                   memoryMoves:
                     type: integer
                     description: Attempts in a row after which pods left a GPU that another process seemed to hold.
@@ -1341,6 +1349,11 @@ spec:
                     type: integer
                   failureCounts:
                     type: object
+                    additionalProperties:
+                      type: integer
+                  failuresWithoutProgress:
+                    type: object
+                    description: By reason, since the job last got further.
                     additionalProperties:
                       type: integer
                   runningSeconds:

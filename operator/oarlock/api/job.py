@@ -7,6 +7,7 @@ from pydantic.fields import FieldInfo
 
 from oarlock.api import additions
 from oarlock.api.base import API_VERSION, GROUP, KIND, ApiModel, Rule, unchanged
+from oarlock.api.scheduling import QUEUE_LABEL
 from oarlock.api.spec import TrainingJobSpec
 from oarlock.api.status import Member, Time, TrainingJobStatus
 from oarlock.api.trainer import Data, Optimizer
@@ -136,6 +137,10 @@ class TrainingJob(ApiModel):
     @property
     def agent_config_map_name(self) -> str:
         return f"{self.metadata.name}-agent-{self.metadata.uid[:5]}"
+
+    @property
+    def queue(self) -> str | None:
+        return self.spec.scheduling.queue or self.metadata.labels.get(QUEUE_LABEL) or None
 
     @property
     def claim_name(self) -> str | None:

@@ -8,9 +8,8 @@ from pydantic import Field
 from oarlock.api.base import GROUP, ApiModel, ObjectName
 
 GANG_LABEL = f"{GROUP}/gang"
-KUEUE_QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
-KUEUE_FINALIZER = "kueue.x-k8s.io/managed"
-KUEUE_RETRIABLE_ANNOTATION = "kueue.x-k8s.io/retriable-in-group"
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+"""On a job, it names the queue under any scheduler."""
 
 
 class GangScheduler(StrEnum):

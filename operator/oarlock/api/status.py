@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import (
     BeforeValidator,
     ConfigDict,
+    Field,
     PlainSerializer,
     ValidationError,
     ValidatorFunctionWrapHandler,
@@ -85,6 +86,8 @@ class Progress(StatusModel):
     """Steps in all."""
     loss: float | None = None
     """Training loss."""
+    loss_step: int | None = None
+    """The step at which that loss was reported."""
     tokens_per_second: int | None = None
     """Of the whole job."""
     remaining_seconds: int | None = None
@@ -147,7 +150,7 @@ class Stage(StrEnum):
 
 
 class Precedence(IntEnum):
-    """Of several causes, the lowest explains the others. Clocks cannot tell: an echo is often heard first."""
+    """Of several causes, the lowest explains the others. Clocks cannot tell: a peer's error is often heard first."""
 
     LOSS = 10
     OUT_OF_MEMORY = 20
@@ -157,15 +160,18 @@ class Precedence(IntEnum):
     FATAL = 50
     OWN_ERROR = 60
     HANG = 70
-    ECHO = 80
+    SECONDARY = 80
 
 
 class Cause(Failure):
     precedence: Annotated[Precedence, _if_unknown(Precedence.PLANNED)]
 
 
+StopMode = Literal["Save", "Dump", "Kill"]
+
+
 class Stop(StatusModel):
-    mode: Annotated[Literal["Save", "Dump", "Kill"], _if_unknown("Save")]
+    mode: Annotated[StopMode, _if_unknown("Save")]
     deadline: Time
     """When Save or Dump gives way to Kill."""
     cause: Cause
@@ -179,7 +185,7 @@ class Member(StatusModel):
     rank: int | None = None
     """Its node rank in the current attempt, if it takes part."""
     create_at: Time | None = None
-    stillbirths: int | None = None
+    failed_starts: Annotated[int | None, Field(alias="stillbirths")] = None
     """Pods in a row at this index that ended before they joined an attempt."""
 
 
@@ -203,7 +209,7 @@ class Gang(StatusModel):
     """Under Kueue."""
 
 
-class Part(StrEnum):
+class TimePart(StrEnum):
     """What a job's time goes to."""
 
     PRODUCTIVE = "productive"
@@ -221,7 +227,7 @@ class Ledger(StatusModel):
     seconds: dict[str, float] = {}
     """By part, from the job's creation until `since`."""
     since: Time
-    part: Annotated[Part, _if_unknown(Part.UNREPORTED)] = Part.WAITING
+    part: Annotated[TimePart, _if_unknown(TimePart.UNREPORTED)] = TimePart.WAITING
     """What the time after `since` goes to, as far as is known."""
     steps: dict[str, float] | None = None
     """By part, what is booked of the current attempt's steps. Unset before its first."""
@@ -268,11 +274,14 @@ class Group(StatusModel):
     setback: str | None = None
     """Why the last pods had to be given up."""
     avoid_nodes: list[str] = []
+    avoided_until: dict[str, Time] = {}
     memory_moves: int = 0
     """Attempts in a row after which pods left a GPU that another process seemed to hold."""
 
     highest_checkpoint_step: int | None = None
     failure_counts: dict[str, int] = {}
+    failures_without_progress: dict[str, int] = {}
+    """By reason, since the job last got further."""
     running_seconds: float = 0
     """Of the attempts that have ended."""
     active_seconds: float = 0

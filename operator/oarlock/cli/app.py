@@ -84,7 +84,7 @@ def check(
 ) -> None:
     """Validate job files without a cluster, and estimate memory and storage."""
     from oarlock.cli import check
-    from oarlock.cli.local.surroundings import given_folders
+    from oarlock.cli.local.container import given_folders
 
     chosen = check.Options(estimate, parameters, gpu_memory, data, given_folders(mount or []))
     if not check.check(files, chosen, output is Format.JSON):

@@ -8,7 +8,7 @@ from oarlock.api.job import CHECKPOINT_DIR, TrainingJob
 from oarlock.api.status import Member
 from oarlock.api.trainer import Trainer
 from oarlock.cli import trainer_extra
-from oarlock.cli.local.surroundings import Surroundings
+from oarlock.cli.local.container import ContainerSetup
 from oarlock.cli.manifests import validation
 from oarlock.cli.manifests.documents import Document
 from oarlock.cli.terminal import UserError, printable
@@ -43,7 +43,7 @@ def _on_this_machine(job: TrainingJob, beside: list[Document], folders: dict[str
     for container in manifest["spec"]["containers"]:
         mounts = container.get("volumeMounts", [])
         container["volumeMounts"] = [one for one in mounts if any(_is_under(path, one["mountPath"]) for path in paths)]
-    return Trainer.model_validate(Surroundings(manifest, scratch, beside, folders).localize(written))
+    return Trainer.model_validate(ContainerSetup(manifest, scratch, beside, folders).localize(written))
 
 
 def _is_under(path: str, folder: str) -> bool:

@@ -5,7 +5,9 @@ import dataclasses
 import functools
 import time
 from importlib import resources
+from typing import assert_never
 
+from oarlock import plan
 from oarlock.api.base import PLURAL, Json
 from oarlock.api.job import JOB_LABEL, NUDGE_ANNOTATION, ORDER_ANNOTATION, ORDER_STAMP_ANNOTATION, TrainingJob
 from oarlock.api.quantity import format_bytes
@@ -14,8 +16,7 @@ from oarlock.controller.cache import Cache
 from oarlock.controller.kube import ApiError, Kube, ignoring, path
 from oarlock.controller.memory import Memory
 from oarlock.controller.views import controlling_job, order_fields
-from oarlock.decisions import plan
-from oarlock.decisions.observation import Pod
+from oarlock.observation import Pod
 from oarlock.resources.agent import agent_config_map
 from oarlock.resources.claim import claim
 from oarlock.resources.metadata import owner_reference
@@ -27,7 +28,7 @@ _CALLS_AT_ONCE = 24
 _MANY_PODS = 100
 _IDLE_POD_GRACE_SECONDS = 10
 _CLAIMS = "persistentvolumeclaims"
-_MAKING = (plan.CreateClaim, plan.CreatePod, plan.SyncPodGroup)
+RESIZE_AGAIN_SECONDS = 30
 
 
 @functools.cache
@@ -46,27 +47,25 @@ class Actor:
         self._kube, self._cache, self._job, self._memory = kube, cache, job, memory
         self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
         self.events: list[plan.Event] = []
+        self.retry_in: float | None = None
+        """Seconds until a call that was refused is worth making again."""
 
     async def carry_out(self, actions: list[plan.Action]) -> None:
         """One call's failure does not keep the others from being made."""
-        changes = [action for action in actions if not isinstance(action, _MAKING)]
-        results = await asyncio.gather(*map(self._change, changes), self._create(actions), return_exceptions=True)
+        changes = [action for action in actions if not isinstance(action, plan.Creation)]
+        creations = [action for action in actions if isinstance(action, plan.Creation)]
+        results = await asyncio.gather(*map(self._change, changes), self._create(creations), return_exceptions=True)
         _raise_the_first(results)
 
     async def _call(self, method: str, plural: str, name: str | None, body: Json, **query: str) -> Json:
         async with self._turns:
             return await self._kube.call(method, path(plural, self._job.metadata.namespace, name), body, **query)
 
-    async def _create(self, actions: list[plan.Action]) -> None:
+    async def _create(self, actions: list[plan.Creation]) -> None:
         members = [action.member for action in actions if isinstance(action, plan.CreatePod)]
         try:
-            needs = [self._create_claim()] if plan.CreateClaim() in actions else []
+            needs = [self._prepare(one, bool(members)) for one in actions if not isinstance(one, plan.CreatePod)]
             needs += [self._create_service(), self._create_agent(), self._create_network_policy()] if members else []
-            needs += [
-                gangs.sync_pod_group(self._kube, self._job, self._memory, action, makes_pods=bool(members))
-                for action in actions
-                if isinstance(action, plan.SyncPodGroup)
-            ]
             _raise_the_first(await asyncio.gather(*needs, return_exceptions=True))
             # What refuses one pod refuses them all, so the first goes alone.
             for batch in (members[:1], members[1:]):
@@ -80,6 +79,15 @@ class Actor:
                 raise
         else:
             self._memory.refusal = None
+
+    async def _prepare(self, action: plan.CreateClaim | plan.SyncPodGroup, makes_pods: bool) -> None:
+        match action:
+            case plan.CreateClaim():
+                await self._create_claim()
+            case plan.SyncPodGroup():
+                await gangs.sync_pod_group(self._kube, self._job, self._memory, action, makes_pods=makes_pods)
+            case _:
+                assert_never(action)
 
     async def _create_or_find(self, plural: str, manifest: Json) -> Json:
         with ignoring(409):
@@ -114,7 +122,7 @@ class Actor:
             raise ApiError(409, f"pod {found['metadata']['name']} exists and is not this job's")
         self._cache.pods.put(found)
 
-    async def _change(self, action: plan.Action) -> None:
+    async def _change(self, action: plan.Change) -> None:
         with ignoring(404, 409):  # it is gone, or is another object by now
             match action:
                 case plan.SendOrder(target, order):
@@ -129,14 +137,18 @@ class Actor:
                 case plan.SetClaimOwner(uid, owned):
                     owners = [owner_reference(self._job)] if owned else None
                     await self._patch_claim({"metadata": {"uid": uid, "ownerReferences": owners}})
-                case plan.ResizeClaim(uid, size_bytes) if size_bytes not in self._memory.refused_claim_sizes:
+                case plan.ResizeClaim(uid, size_bytes):
                     await self._resize_claim(uid, size_bytes)
-                case plan.DeleteWorkload() | plan.EndWorkload() | plan.TakePodFromKueue():
-                    await gangs.tell_kueue(self._kube, self._job.metadata.namespace, action)
+                case plan.PatchPod():
+                    await gangs.patch_pod(self._kube, self._job.metadata.namespace, action)
+                case plan.ReleaseGang():
+                    await gangs.release(self._kube, self._job.metadata.namespace, action)
                 case plan.DeleteJob():
                     metadata = self._job.metadata
                     unchanged = {"uid": metadata.uid, "resourceVersion": metadata.resource_version}
                     await self._call("DELETE", PLURAL, metadata.name, {"preconditions": unchanged})
+                case _:
+                    assert_never(action)
 
     async def _annotate(self, target: Pod, annotations: dict[str, str]) -> None:
         metadata: Json = {"uid": target.uid, "annotations": annotations}
@@ -151,13 +163,17 @@ class Actor:
         self._cache.claims.put(await self._call("PATCH", _CLAIMS, self._job.claim_name, patch))
 
     async def _resize_claim(self, uid: str, size_bytes: int) -> None:
-        size, name = format_bytes(size_bytes), self._job.claim_name
+        """A refusal may not last: a quota can be raised, and a storage class can be allowed to expand."""
+        size, name, now = format_bytes(size_bytes), self._job.claim_name, time.monotonic()
+        if now < (again_at := self._memory.resize_again_at.get(size_bytes, 0)):
+            self.retry_in = again_at - now
+            return
         try:
             await self._patch_claim({"metadata": {"uid": uid}, "spec": {"resources": {"requests": {"storage": size}}}})
         except ApiError as error:
-            if error.code not in (403, 422):
+            if error.code not in (400, 403, 422):
                 raise
-            self._memory.refused_claim_sizes.add(size_bytes)
+            self._memory.resize_again_at, self.retry_in = {size_bytes: now + RESIZE_AGAIN_SECONDS}, RESIZE_AGAIN_SECONDS
             message = f"claim {name} cannot grow to {size}: {error}"
             self.events.append(plan.Event(f"VolumeCannotGrow/{size}", "VolumeCannotGrow", message, warning=True))
         else:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from oarlock.api.base import Json
 from oarlock.controller.kube import Kube, path
-from oarlock.decisions.observation import Contact, Pod
+from oarlock.observation import Contact, Pod
 from oarlock_agent.protocol import MAX_REPORT_BYTES, REPORT_PATH, VERSION, Report
 
 _REPORTS = TypeAdapter(Report)
@@ -57,13 +57,13 @@ class Poller:
                 failures += 1
                 since = before.failing_since if before.error else time.time()
                 self.contact = dataclasses.replace(before, error=_describe(error), failing_since=since)
-                news, pause = before.error is None, min(0.05 * 1.5 ** min(failures, 16), 2)
+                changed, pause = before.error is None, min(0.05 * 1.5 ** min(failures, 16), 2)
             else:
                 failures = 0
                 self.contact = Contact(report, time.time(), through_proxy=through_proxy)
-                news = bool(before.error) or before.report is None or before.report.revision != report.revision
-                pause = 0.02 if news else started + 1 - time.monotonic()  # a pod may not keep us spinning
-            if news:
+                changed = bool(before.error) or before.report is None or before.report.revision != report.revision
+                pause = 0.02 if changed else started + 1 - time.monotonic()  # a pod may not keep us spinning
+            if changed:
                 self._changed()
             await asyncio.sleep(pause)
 

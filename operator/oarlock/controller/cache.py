@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from oarlock.api.base import Json
 from oarlock.api.job import JOB_LABEL
 from oarlock.controller import views
-from oarlock.decisions.observation import Pod
+from oarlock.observation import Pod
 
 View = TypeVar("View")
 Key = tuple[str, str]
@@ -47,7 +47,7 @@ class Store(Generic[View]):
         return ((key, entry.view) for key, group in self._groups.items() for entry in group.values())
 
     def put(self, body: Json, *, notify: bool = True, listed_at: float = 0) -> bool:
-        """Whether it was news."""
+        """Whether it was new."""
         metadata, key = body["metadata"], self._key_of(body)
         version, known = int(metadata["resourceVersion"]), self._entry(key, metadata["name"])
         if metadata["uid"] in self._deleted_at:
@@ -80,20 +80,20 @@ class Store(Generic[View]):
     async def replace(self, listing: AsyncIterator[Json], covers: Callable[[Key], bool]) -> int:
         """Take a list as the truth for the jobs that it covers: a watch misses deletions while it reconnects.
 
-        Returns how many of the listed objects were news.
+        Returns how many of the listed objects were new.
         """
-        started, news = time.monotonic(), 0
+        started, changed = time.monotonic(), 0
         listed = set()
         async for body in listing:
             listed.add(body["metadata"]["uid"])
-            news += self.put(body, listed_at=started)
+            changed += self.put(body, listed_at=started)
         for key in [key for key in self._groups if covers(key)]:
             for name, entry in list(self._groups[key].items()):
                 if entry.uid not in listed and entry.stored_at < started:
                     self._deleted_at[entry.uid] = started
                     self._drop(key, name)
         self._deleted_at = {uid: at for uid, at in self._deleted_at.items() if at > started - _TOMBSTONE_SECONDS}
-        return news
+        return changed
 
     def _entry(self, key: Key, name: str) -> _Entry[View] | None:
         return self._groups.get(key, {}).get(name)

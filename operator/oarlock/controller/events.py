@@ -4,39 +4,78 @@ import asyncio
 import hashlib
 import logging
 import time
+from collections.abc import Callable
 
 from oarlock.api.base import API_VERSION, KIND, Json
 from oarlock.api.job import TrainingJob
 from oarlock.controller.kube import ApiError, Kube, path
-from oarlock.controller.memory import Memory
-from oarlock.decisions.plan import Event
+from oarlock.plan import Event
 
 logger = logging.getLogger(__name__)
 
+WORKER_EVENTS_PER_MINUTE = 60
+"""Of one job, whose script can ask for any number. The operator's own are not limited."""
 _REMEMBERED = 256
-_PER_MINUTE = 60
-"""Of one job, whose script can ask for any number."""
+_POSTS_PER_PASS = 32
+_LONGEST_RETRY_SECONDS = 60
+_NEVER_ACCEPTED = (400, 404, 413, 422)
 _TELLING_REASONS = ("FailedBinding", "ExternalProvisioning")
 
 
-async def announce(kube: Kube, job: TrainingJob, memory: Memory, events: list[Event]) -> None:
-    now = time.monotonic()
-    recent = [moment for moment in memory.announced_at if moment > now - 60]
-    fresh = list({event.key: event for event in events if event.key not in memory.announced}.values())
-    fresh = fresh[: _PER_MINUTE - len(recent)]
-    memory.announced_at = recent + [now] * len(fresh)
-    memory.announced = dict.fromkeys([*memory.announced, *(event.key for event in fresh)][-_REMEMBERED:])
-    await asyncio.gather(*(_write(kube, job, event) for event in fresh))
+class Outbox:
+    """One job's Events. Each key is posted once, and stays here until the API server has it."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._known: dict[str, None] = {}
+        """The keys that the last pass decided, after the newest of the earlier ones."""
+        self._pending: list[tuple[Event, Json]] = []
+        self._worker_events_at: list[float] = []
+        self._errors, self._retry_at = 0, 0.0
+
+    def add(self, job: TrainingJob, events: list[Event]) -> None:
+        """All that one pass has decided. A worker's Event that is over the limit comes again with its next report."""
+        now, decided = self._clock(), {event.key: event for event in events}
+        self._worker_events_at = [moment for moment in self._worker_events_at if moment > now - 60]
+        for event in decided.values():
+            is_full = max(len(self._worker_events_at), len(self._pending)) >= WORKER_EVENTS_PER_MINUTE
+            if event.key in self._known or (event.from_worker and is_full):
+                continue
+            self._worker_events_at += [now] * event.from_worker
+            self._known[event.key] = None
+            self._pending.append((event, _manifest(job, event)))
+            logger.log(logging.WARNING if event.warning else logging.INFO, event.message, extra=_about(job, event))
+        earlier = [key for key in self._known if key not in decided][-_REMEMBERED:]
+        self._known = dict.fromkeys([*earlier, *(key for key in decided if key in self._known)])
+
+    @property
+    def due_in(self) -> float | None:
+        return max(0, self._retry_at - self._clock()) if self._pending else None
+
+    async def post(self, kube: Kube, job: TrainingJob) -> None:
+        if self.due_in != 0:
+            return
+        self._pending.sort(key=lambda entry: entry[0].from_worker)
+        batch = self._pending[: 1 if self._errors else _POSTS_PER_PASS]
+        settled = await asyncio.gather(*(_post(kube, job, *entry) for entry in batch))
+        self._pending[: len(batch)] = [entry for entry, done in zip(batch, settled, strict=True) if not done]
+        self._errors = 0 if all(settled) else self._errors + 1
+        self._retry_at = self._errors and self._clock() + min(2 ** min(self._errors - 1, 16), _LONGEST_RETRY_SECONDS)
 
 
-async def _write(kube: Kube, job: TrainingJob, event: Event) -> None:
-    about = {"namespace": job.metadata.namespace, "job": job.metadata.name, "reason": event.reason}
-    logger.log(logging.WARNING if event.warning else logging.INFO, event.message, extra=about)
+async def _post(kube: Kube, job: TrainingJob, event: Event, manifest: Json) -> bool:
+    """Whether it needs no other try."""
     try:
-        await kube.call("POST", path("events", job.metadata.namespace), _manifest(job, event))
+        await kube.call("POST", path("events", job.metadata.namespace), manifest)
     except ApiError as error:
-        if error.code != 409:
-            logger.warning("cannot write an Event: %s", error, extra=about)
+        if error.code != 409:  # it is there already, since its name follows from its key
+            logger.warning("cannot write an Event: %s", error, extra=_about(job, event))
+            return error.code in _NEVER_ACCEPTED
+    return True
+
+
+def _about(job: TrainingJob, event: Event) -> dict[str, str]:
+    return {"namespace": job.metadata.namespace, "job": job.metadata.name, "reason": event.reason}
 
 
 def _manifest(job: TrainingJob, event: Event) -> Json:

@@ -1,68 +1,56 @@
-"""The calls to a gang scheduler's own objects: Kueue's Workloads, and the PodGroups of Volcano and coscheduling."""
+"""The calls to a gang scheduler's own objects, such as Workloads and PodGroups."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection
 
+from oarlock import plan, schedulers
 from oarlock.api.job import JOB_UID_LABEL, TrainingJob
-from oarlock.api.scheduling import GANG_LABEL, KUEUE_FINALIZER, KUEUE_RETRIABLE_ANNOTATION
+from oarlock.api.scheduling import GANG_LABEL, GangScheduler
 from oarlock.controller.kube import ApiError, Kube, ignoring, path
 from oarlock.controller.memory import Memory
-from oarlock.decisions import plan
-from oarlock.decisions.gangs import abandoned_workloads
-from oarlock.decisions.observation import Pod
-from oarlock.resources.gang import POD_GROUP_APIS, pod_group
+from oarlock.observation import Pod
+from oarlock.resources.gang import pod_group
 from oarlock.resources.pod import pod
 
-_KUEUE_API = "kueue.x-k8s.io/v1beta2"
 _SWEEP_AGAIN_SECONDS = 5
-_NEWS_SOONEST_SECONDS, _NEWS_LATEST_SECONDS = 2, 60
+_READ_SOONEST_SECONDS, _READ_LATEST_SECONDS = 2, 60
 
 
-def _workload(namespace: str, name: str) -> str:
-    return f"/apis/{_KUEUE_API}/namespaces/{namespace}/workloads/{name}"
+def _collection(name: GangScheduler | None, namespace: str) -> str:
+    scheduler = schedulers.named(name)
+    return f"/apis/{scheduler.gang_api}/namespaces/{namespace}/{scheduler.gang_plural}"
 
 
-async def sweep(kube: Kube, namespace: str, pods: Iterable[Pod]) -> float | None:
+async def sweep(kube: Kube, namespace: str, pods: Collection[Pod]) -> float | None:
     """For a job that is gone. Its pods are in the first list, so this also finds what the operator missed."""
-    abandoned = abandoned_workloads(pods)
+    abandoned = schedulers.release_abandoned(pods)
     for action in abandoned:
-        await tell_kueue(kube, namespace, action)
+        await release(kube, namespace, action)
     return _SWEEP_AGAIN_SECONDS if abandoned else None
 
 
-async def tell_kueue(kube: Kube, namespace: str, action: plan.KueueAction) -> None:
-    match action:
-        case plan.EndWorkload(last):
-            await _patch_metadata(kube, namespace, last, annotations={KUEUE_RETRIABLE_ANNOTATION: "false"})
-        case plan.TakePodFromKueue(lost):
-            await _take_from_kueue(kube, namespace, lost)
-        case plan.DeleteWorkload(name, pods):
-            with ignoring(403, 404):
-                await kube.call("DELETE", _workload(namespace, name))
-                return
-            # The chart has moved on from Kueue, or Kueue is gone or too old. A Workload also goes with its last pod.
-            for held in pods:
-                await _take_from_kueue(kube, namespace, held)
+async def release(kube: Kube, namespace: str, action: plan.ReleaseGang) -> None:
+    with ignoring(403, 404):  # the chart has moved on to another scheduler, or this one is gone or too old
+        await kube.call("DELETE", f"{_collection(action.scheduler, namespace)}/{action.name}")
+        return
+    for patch in action.otherwise:
+        await patch_pod(kube, namespace, patch)
 
 
-async def _take_from_kueue(kube: Kube, namespace: str, held: Pod) -> None:
-    others = [name for name in held.finalizers if name != KUEUE_FINALIZER]
-    await _patch_metadata(kube, namespace, held, finalizers=others)
-
-
-async def _patch_metadata(kube: Kube, namespace: str, target: Pod, **change: object) -> None:
+async def patch_pod(kube: Kube, namespace: str, patch: plan.PatchPod) -> None:
+    body = {"metadata": {"uid": patch.pod.uid, **patch.metadata}}
     with ignoring(404, 409):
-        await kube.call("PATCH", path("pods", namespace, target.name), {"metadata": {"uid": target.uid, **change}})
+        await kube.call("PATCH", path("pods", namespace, patch.pod.name), body)
 
 
 async def sync_pod_group(
     kube: Kube, job: TrainingJob, memory: Memory, wanted: plan.SyncPodGroup, *, makes_pods: bool
 ) -> None:
     """PodGroups are not watched. One that was deleted by hand is back before the next pod needs it."""
-    scheduler = job.status.group.gang_scheduler
-    if scheduler is None or (memory.pod_group == wanted and not makes_pods):
+    if memory.pod_group == wanted and not makes_pods:
         return
-    url = f"/apis/{POD_GROUP_APIS[scheduler]}/namespaces/{job.metadata.namespace}/podgroups"
+    scheduler = job.status.group.gang_scheduler
+    url = _collection(scheduler, job.metadata.namespace)
     others = f"{JOB_UID_LABEL}={job.metadata.uid},{GANG_LABEL}!={wanted.name or ''}"
     with ignoring(403, 404):  # the chart may have moved on to another scheduler
         await kube.call("DELETE", url, labelSelector=others)
@@ -78,21 +66,19 @@ async def sync_pod_group(
     memory.pod_group = wanted
 
 
-async def read_queue_news(kube: Kube, job: TrainingJob, pods: Iterable[Pod], memory: Memory) -> None:
-    """Only the Workload says why Kueue has not admitted it. The longer a job has waited, the more seldom it asks."""
+async def read_admission(kube: Kube, job: TrainingJob, pods: Collection[Pod], memory: Memory) -> None:
+    """Why the gang is not admitted, if only its object says. The longer it has waited, the more seldom this asks."""
     gang, now = job.status.group.gang, time.time()
-    if gang is None or not any(one.queued and one.held_by_kueue and one.gang == gang.name for one in pods):
-        memory.queue_news = memory.queued_since = None
+    scheduler = schedulers.named(job.status.group.gang_scheduler)
+    if gang is None or not any(scheduler.awaits_admission(gang, one) for one in pods):
+        memory.admission_message = memory.queued_since = None
     elif memory.queued_since is None:
-        memory.queued_since, memory.queue_news_due = now, now + _NEWS_SOONEST_SECONDS
-    elif now >= memory.queue_news_due:
-        memory.queue_news_due = now + min((now - memory.queued_since) / 2, _NEWS_LATEST_SECONDS)
+        memory.queued_since, memory.read_admission_at = now, now + _READ_SOONEST_SECONDS
+    elif now >= memory.read_admission_at:
+        memory.read_admission_at = now + min((now - memory.queued_since) / 2, _READ_LATEST_SECONDS)
         try:
-            status = (await kube.call("GET", _workload(job.metadata.namespace, gang.name))).get("status", {})
+            found = await kube.call("GET", f"{_collection(scheduler.name, job.metadata.namespace)}/{gang.name}")
         except ApiError as error:
-            memory.queue_news = f"cannot read Workload {gang.name}: {error}"
-            return
-        unmet = {one["type"]: one.get("message") for one in status.get("conditions", ()) if one["status"] == "False"}
-        checks = [one for one in status.get("admissionChecks", ()) if one["state"] != "Ready"]
-        pending = "; ".join(f"admission check {one['name']} is {one['state']}" for one in checks)
-        memory.queue_news = unmet.get("QuotaReserved") or pending or None
+            memory.admission_message = f"cannot ask {scheduler.title} about {gang.name}: {error}"
+        else:
+            memory.admission_message = scheduler.admission_message(found)

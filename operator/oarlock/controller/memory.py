@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 
 from oarlock.controller.agents import Poller
-from oarlock.decisions.observation import Contact
-from oarlock.decisions.plan import SyncPodGroup
+from oarlock.controller.events import Outbox
+from oarlock.observation import Contact
+from oarlock.plan import SyncPodGroup
 
 
 @dataclass
@@ -14,16 +15,15 @@ class Memory:
     confirmed_gone: set[str] = field(default_factory=set)
     pods_listed_at: float = 0
     refusal: str | None = None
-    refused_claim_sizes: set[int] = field(default_factory=set)
+    resize_again_at: dict[int, float] = field(default_factory=dict)
+    """For the size that the claim was last refused."""
     warnings: dict[str, str] = field(default_factory=dict)
     warnings_read_at: float | None = None
     pod_group: SyncPodGroup | None = None
     queued_since: float | None = None
-    queue_news: str | None = None
-    queue_news_due: float = 0
-    announced: dict[str, None] = field(default_factory=dict)
-    """Keys of Events, oldest first."""
-    announced_at: list[float] = field(default_factory=list)
+    admission_message: str | None = None
+    read_admission_at: float = 0
+    outbox: Outbox = field(default_factory=Outbox)
 
     def contacts(self) -> dict[str, Contact]:
         return {name: poller.contact for name, poller in self.pollers.items()}

@@ -13,7 +13,7 @@ from oarlock.controller.agents import Poller
 from oarlock.controller.cache import Cache, Key
 from oarlock.controller.kube import Kube, path
 from oarlock.controller.memory import Memory
-from oarlock.decisions.observation import Claim, Observation, Platform, Pod
+from oarlock.observation import Claim, Observation, Platform, Pod
 
 _RELIST_SECONDS = 5
 _WARNINGS_SECONDS = 8
@@ -29,7 +29,7 @@ class Observer:
         members = set() if job.status.has_ended else {job.pod_name(member) for member in job.status.group.members}
         claim = self._cache.claims.get(key, job.claim_name or "") if job.makes_claim else None
         await self._read_warnings(key, job, claim, memory)
-        await gangs.read_queue_news(self._kube, job, self._cache.pods.group(key).values(), memory)
+        await gangs.read_admission(self._kube, job, self._cache.pods.group(key).values(), memory)
         await self._confirm_losses(key, job, memory)
         pods = self._cache.pods_of(key)
         self._poll(key, {name: pods.get(name) for name in members}, memory)
@@ -42,7 +42,7 @@ class Observer:
             claim,
             memory.refusal,
             memory.warnings,
-            memory.queue_news,
+            memory.admission_message,
         )
 
     async def _confirm_losses(self, key: Key, job: TrainingJob, memory: Memory) -> None:

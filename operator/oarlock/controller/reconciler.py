@@ -5,7 +5,7 @@ from collections.abc import Callable
 from oarlock.api.base import API_VERSION, KIND, PLURAL
 from oarlock.api.job import TrainingJob
 from oarlock.api.status import TrainingJobStatus
-from oarlock.controller import events, gangs
+from oarlock.controller import gangs
 from oarlock.controller.acting import Actor
 from oarlock.controller.cache import Cache, Key
 from oarlock.controller.kube import ApiError, Kube, path
@@ -44,8 +44,10 @@ class Reconciler:
         finally:
             if memory.refusal != refusal:
                 self._wake(key)
-            await events.announce(self._kube, job, memory, [*decision.events, *actor.events])
-        return decision.look_again_in
+            memory.outbox.add(job, [*decision.events, *actor.events])
+            await memory.outbox.post(self._kube, job)
+        waits = (decision.look_again_in, actor.retry_in, memory.outbox.due_in)
+        return min((seconds for seconds in waits if seconds is not None), default=None)
 
     def forget_all(self) -> None:
         for key in list(self.memories):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from oarlock.api.pod import PodTemplate
 from oarlock.api.scheduling import GangScheduler
-from oarlock.decisions.observation import Platform
+from oarlock.observation import Platform
 from oarlock.resources.network_policy import NetworkRules
 
 

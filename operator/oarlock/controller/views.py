@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
+from oarlock import schedulers
 from oarlock.api.base import KIND, Json
 from oarlock.api.job import (
     AGENT_PORT_NAME,
@@ -15,15 +16,15 @@ from oarlock.api.job import (
     TrainingJob,
 )
 from oarlock.api.quantity import parse_bytes
-from oarlock.api.scheduling import GANG_LABEL, KUEUE_RETRIABLE_ANNOTATION
+from oarlock.api.scheduling import GANG_LABEL
 from oarlock.api.spec import TrainingJobSpec
 from oarlock.api.status import parse_time
-from oarlock.decisions.observation import Claim, Ending, Pod
+from oarlock.observation import Claim, Ending, Pod
 
 _SCHEDULERS_ASIDES = re.compile(r" (no new claims to deallocate,|preemption: ).*|(?<=not found\.) not found$", re.S)
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
-# The second is Kueue's.
-_DISRUPTIONS = ("DisruptionTarget", "TerminationTarget")
+_DISRUPTIONS = ("DisruptionTarget", *(name for one in schedulers.ALL for name in one.disruption_conditions))
+_WATCHED_ANNOTATIONS = {name for one in schedulers.ALL for name in one.watched_annotations}
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ def pod_view(body: Json) -> Pod:
         disruption=f"{disruption.get('reason')}: {disruption.get('message', '')}" if disruption else None,
         node_unready=_marked_by_node_controller(conditions),
         gang=metadata["labels"].get(GANG_LABEL),
-        last_of_its_gang=metadata.get("annotations", {}).get(KUEUE_RETRIABLE_ANNOTATION) == "false",
+        annotations=tuple(pair for pair in metadata.get("annotations", {}).items() if pair[0] in _WATCHED_ANNOTATIONS),
         finalizers=tuple(metadata.get("finalizers", ())),
         **order_fields(metadata),
     )

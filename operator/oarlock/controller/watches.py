@@ -69,17 +69,17 @@ class Watches:
 
     async def _list_all(self) -> None:
         for source in self._sources:
-            started, news = time.monotonic(), 0
+            started, changed = time.monotonic(), 0
             for namespace in self._namespaces or (None,):
                 listing = self._kube.list(path(source.plural, namespace), labelSelector=source.selector)
                 try:
-                    news += await source.store.replace(listing, lambda key, only=namespace: only in (None, key[0]))  # type: ignore[misc]
+                    changed += await source.store.replace(listing, lambda key, only=namespace: only in (None, key[0]))  # type: ignore[misc]
                 except ApiError as error:
                     if error.code != 403 or namespace is None:
                         raise
                     # A deleted namespace takes its Role along, and must not stop the others.
                     logger.warning("cannot list: %s", error, extra={"namespace": namespace})
-            if news and self._behind_since.get(source.plural, 0) <= self._heard_at.get(source.plural, 0):
+            if changed and self._behind_since.get(source.plural, 0) <= self._heard_at.get(source.plural, 0):
                 self._behind_since[source.plural] = started
             own.LAST_LIST.labels(source.plural).set_to_current_time()
 

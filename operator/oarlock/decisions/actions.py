@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 
-from oarlock.decisions import deadlines, gangs, orders, volume
-from oarlock.decisions.draft import Draft, Seat
-from oarlock.decisions.observation import Pod
-from oarlock.decisions.plan import Action, CreatePod, DeleteJob, DeletePod, NudgeKubelet, SendOrder, TakePodFromKueue
+from oarlock import schedulers
+from oarlock.decisions.attempts import orders
+from oarlock.decisions.draft import Draft, MemberView
+from oarlock.decisions.job import deadlines, volume
+from oarlock.decisions.pods import gangs
+from oarlock.observation import Pod
+from oarlock.plan import Action, CreatePod, DeleteJob, DeletePod, NudgeKubelet, SendOrder
 
 LINGER_SECONDS = 30
 """After the end, a pod that still runs, such as for a sidecar, is deleted. The others stay, with their logs."""
@@ -23,40 +26,39 @@ def actions_for(draft: Draft) -> list[Action]:
 
 def _orders(draft: Draft) -> Iterator[SendOrder | NudgeKubelet]:
     sequence = orders.wanted_sequence(draft)
-    seats = draft.seats() if draft.status.has_ended else draft.ranks()
+    members = draft.members() if draft.status.has_ended else draft.participants()
     # While a large job's orders go out, the API server and its watches lag for all.
-    settled = all(abs(draft.now - seat.pod.ordered_at) > _ORDER_SECONDS for seat in seats if seat.pod)
-    for seat in seats:
-        pod = seat.pod
-        if draft.group.stop is not None and seat.idle and seat.news is not None:
+    settled = all(abs(draft.now - member.pod.ordered_at) > _ORDER_SECONDS for member in members if member.pod)
+    for member in members:
+        pod = member.pod
+        if draft.group.stop is not None and member.idle and member.attempt_report is not None:
             continue  # it has stopped by itself, and a kubelet would keep the next order waiting behind this one
         # A kubelet no longer updates the volumes of a pod that it is ending.
         if pod is None or not pod.started_at or pod.ending or pod.delete_at is not None:
             continue
         if pod.order_sequence < sequence:
-            yield SendOrder(pod, orders.order_for(draft, seat))
-        elif settled and _order_is_late(seat, pod):
+            yield SendOrder(pod, orders.order_for(draft, member))
+        elif settled and _order_is_late(member, pod):
             yield NudgeKubelet(pod)
 
 
-def _order_is_late(seat: Seat, pod: Pod) -> bool:
+def _order_is_late(member: MemberView, pod: Pod) -> bool:
     """Each wait is twice the last."""
-    if not (seat.answers and seat.has_unobeyed_order):
+    if not (member.answers and member.has_unobeyed_order):
         return False
     last = max(pod.ordered_at, pod.nudged_at)
-    return seat.now > last + max(_ORDER_SECONDS, last - pod.ordered_at)
+    return member.now > last + max(_ORDER_SECONDS, last - pod.ordered_at)
 
 
 def _deletions(draft: Draft) -> Iterator[Action]:
-    wanted = {seat.name for seat in draft.seats() if seat.pod is not None and not _lingers(draft, seat.pod)}
+    wanted = {member.name for member in draft.members() if member.pod is not None and not _lingers(draft, member.pod)}
     for pod in draft.own_pods():
         # A higher incarnation comes from a newer status than this pass has read.
         if pod.name in wanted or pod.incarnation > draft.group.incarnation:
             continue
         if pod.node_unready or (pod.delete_at is not None and draft.now > pod.delete_at + _OVERDUE_SECONDS):
             yield DeletePod(pod, force=True)
-            if pod.held_by_kueue and pod.node and not pod.all_ended:
-                yield TakePodFromKueue(pod)
+            yield from schedulers.release_lost(pod)
         elif pod.delete_at is None:
             yield DeletePod(pod)
 

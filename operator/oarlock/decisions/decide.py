@@ -1,24 +1,16 @@
 """The one decision: from what is seen, the next status and the actions that make the cluster match it."""
 
-from oarlock.api.status import CheckpointStatus, Stage, TrainingJobStatus
-from oarlock.decisions import (
-    actions,
-    assembly,
-    attempts,
-    deadlines,
-    gangs,
-    goodput,
-    members,
-    phases,
-    placement,
-    progress,
-    stragglers,
-)
+from oarlock import schedulers
+from oarlock.api.status import Stage, TrainingJobStatus
+from oarlock.decisions import actions
+from oarlock.decisions.attempts import starting, stopping, watching
 from oarlock.decisions.draft import Draft
-from oarlock.decisions.observation import Observation
-from oarlock.decisions.plan import Decision
+from oarlock.decisions.job import deadlines, revisions
+from oarlock.decisions.pods import avoidance, gangs, members
+from oarlock.decisions.reporting import description, goodput, progress, stragglers
+from oarlock.observation import Observation
+from oarlock.plan import Decision
 
-PROGRESS_WRITE_SECONDS = 10
 _CALM_SECONDS = 5.0
 _BUSY_SECONDS = 1.0
 _NOT_URGENT = {
@@ -32,52 +24,63 @@ _NOT_URGENT = {
 def decide(seen: Observation) -> Decision:
     if seen.job.metadata.deletion_timestamp is not None:
         # Garbage collection ends the pods, and SIGTERM saves.
-        return Decision(seen.job.status, [*gangs.abandoned_workloads(seen.pods.values())], [], None)
+        return Decision(seen.job.status, [*schedulers.release_abandoned(seen.pods.values())], [], None)
     draft = Draft(seen)
     if not draft.status.has_ended:
+        _take_in(draft)
         _advance(draft)
+        _account(draft)
     draft.status.observed_generation = seen.job.metadata.generation
-    return Decision(_worth_storing(draft), actions.actions_for(draft), draft.events, _look_again_in(draft))
+    if is_due := _is_worth_storing(draft):
+        draft.group.written_at = draft.now
+    status = draft.status if is_due else seen.job.status
+    return Decision(status, actions.actions_for(draft), draft.events, _look_again_in(draft))
+
+
+def _take_in(draft: Draft) -> None:
+    """What the cluster and the workers have done since the last pass."""
+    members.record_pods(draft)
+    avoidance.expire(draft)
+    gangs.leave_if_passed_over(draft)
+    progress.name_the_claim(draft)
+    if draft.group.current is not None:
+        progress.absorb_reports(draft)
+        goodput.book_steps(draft)
+        stragglers.announce(draft)
 
 
 def _advance(draft: Draft) -> None:
     """One pass can cross every stage: a stop that ends with all members idle starts the next attempt at once."""
-    group, status = draft.group, draft.status
-    members.record_pods(draft)
-    gangs.notice_if_kueue_passes(draft)
-    if draft.job.claim_name is not None and status.checkpoint is None:
-        status.checkpoint = CheckpointStatus(claim_name=draft.job.claim_name)
+    group = draft.group
     if group.current is not None:
-        progress.absorb_reports(draft)
-        goodput.book_steps(draft)
-        stragglers.announce(draft)
-        attempts.complete_if_finished(draft)
+        watching.complete_if_finished(draft)
     if group.stage is Stage.RUNNING:
-        attempts.watch(draft)
+        watching.watch(draft)
     if group.stage is Stage.STOPPING:
-        attempts.go_on_stopping(draft)
-    if group.stage is Stage.ASSEMBLING and not status.has_ended:
-        assembly.assemble(draft)
-    waits = group.current is None and (assembly.is_suspended(draft) or placement.is_queued(draft))
-    deadlines.count_active_time(draft, active=not waits and not status.has_ended)
+        stopping.go_on(draft)
+    if group.stage is Stage.ASSEMBLING and not draft.status.has_ended:
+        starting.assemble(draft)
+
+
+def _account(draft: Draft) -> None:
+    """Where that has left the job."""
+    waits = draft.group.current is None and (draft.is_suspended or gangs.is_queued(draft))
+    deadlines.count_active_time(draft, active=not waits and not draft.status.has_ended)
     goodput.book_changes(draft)
-    if not status.has_ended:
-        phases.describe(draft)
+    if not draft.status.has_ended:
+        description.describe(draft)
         gangs.warn_of_problem(draft)
-        assembly.warn_of_unknown_fields(draft)
+        revisions.warn_of_unknown_fields(draft)
 
 
-def _worth_storing(draft: Draft) -> TrainingJobStatus:
-    """The stored status itself, if nothing has changed, or only progress and too lately."""
+def _is_worth_storing(draft: Draft) -> bool:
+    """Not if nothing has changed, or only progress and too lately."""
     stored, status = draft.job.status, draft.status
     if status == stored:
-        return stored
+        return False
     first_step = stored.group.current is not None and stored.group.current.step is None
-    recent = draft.now < (stored.group.written_at or 0) + PROGRESS_WRITE_SECONDS
-    if recent and not (first_step and status.progress != stored.progress) and _urgent(status) == _urgent(stored):
-        return stored
-    status.group.written_at = draft.now
-    return status
+    recent = draft.now < (stored.group.written_at or 0) + draft.seen.platform.progress_write_seconds
+    return not recent or (first_step and status.progress != stored.progress) or _urgent(status) != _urgent(stored)
 
 
 def _urgent(status: TrainingJobStatus) -> dict[str, object]:

@@ -1,18 +1,22 @@
-"""The next status while the policies work on it, and each member as they see it."""
+"""The next status while the policies work on it, and each member as they see it.
+
+Every field of the status is written by one module, which docs/architecture.md names. A function that returns a value
+writes nothing.
+"""
 
 from dataclasses import dataclass
 
-from oarlock.api.status import Attempt, Condition, Member, Phase
-from oarlock.decisions.observation import Contact, Observation, Pod
-from oarlock.decisions.plan import Event
+from oarlock.api.status import Attempt, Member
+from oarlock.observation import Contact, Observation, Pod
+from oarlock.plan import Event
 from oarlock_agent.protocol import Outcome, Report, State
 
 
 @dataclass(frozen=True, slots=True)
-class Seat:
-    """A member, its pod, and what its agent last said."""
+class MemberView:
+    """A member's record in the status, its pod, and what its agent last said."""
 
-    member: Member
+    record: Member
     name: str
     pod: Pod | None
     contact: Contact | None
@@ -20,8 +24,12 @@ class Seat:
     now: float
 
     @property
+    def takes_part(self) -> bool:
+        return self.record.rank is not None
+
+    @property
     def gone(self) -> bool:
-        return self.member.uid is not None and self.pod is None
+        return self.record.uid is not None and self.pod is None
 
     @property
     def node(self) -> str | None:
@@ -32,7 +40,7 @@ class Seat:
         return self.contact.report if self.contact else None
 
     @property
-    def news(self) -> Report | None:
+    def attempt_report(self) -> Report | None:
         """The last report, if it is about the current attempt."""
         report = self.report
         return report if report is not None and report.attempt == self.attempt else None
@@ -57,7 +65,7 @@ class Seat:
 
     @property
     def finished(self) -> bool:
-        return self.idle and self.news is not None and self.news.outcome is Outcome.FINISHED
+        return self.idle and self.attempt_report is not None and self.attempt_report.outcome is Outcome.FINISHED
 
 
 class Draft:
@@ -75,40 +83,34 @@ class Draft:
         assert self.group.current is not None, "only asked while an attempt runs or stops"
         return self.group.current
 
-    def seats(self) -> list[Seat]:
-        return [self._seat(member) for member in self.group.members]
+    @property
+    def is_suspended(self) -> bool:
+        return self.spec.suspend or self.group.held_at_generation == self.job.metadata.generation
 
-    def ranks(self) -> list[Seat]:
-        """The seats of the current attempt."""
-        return [self._seat(member) for member in self.group.members if member.rank is not None]
+    def members(self) -> list[MemberView]:
+        return [self._view(record) for record in self.group.members]
+
+    def participants(self) -> list[MemberView]:
+        """The members that take part in the current attempt."""
+        return [self._view(record) for record in self.group.members if record.rank is not None]
+
+    def member_pods(self) -> list[Pod]:
+        return [member.pod for member in self.members() if member.pod is not None]
 
     def own_pods(self) -> list[Pod]:
+        """Those that have been replaced and are still there, too."""
         return [pod for pod in self.seen.pods.values() if pod.job_uid == self.job.metadata.uid]
-
-    def _seat(self, member: Member) -> Seat:
-        name = self.job.pod_name(member)
-        pod = self.seen.pods.get(name)
-        if pod is not None and (pod.job_uid != self.job.metadata.uid or member.uid not in (None, pod.uid)):
-            pod = None
-        return Seat(member, name, pod, self.seen.contacts.get(name), self.status.attempt, self.now)
 
     def announce(self, reason: str, message: str, *, warning: bool = False, key: object = "") -> None:
         self.events.append(Event(f"{reason}/{self.status.attempt}/{key}", reason, message, warning))
 
-    def set_condition(self, kind: str, holds: bool, reason: str, message: str = "") -> None:
-        known = next((one for one in self.status.conditions if one.type == kind), None)
-        if known is None:
-            known = Condition(type=kind, status="False", reason=reason, last_transition_time=self.now)
-            self.status.conditions.append(known)
-        if (known.status == "True") != holds:
-            known.status, known.last_transition_time = "True" if holds else "False", self.now
-        known.reason, known.message = reason, message
+    def _view(self, record: Member) -> MemberView:
+        name = self.job.pod_name(record)
+        pod = self.seen.pods.get(name)
+        if pod is not None and (pod.job_uid != self.job.metadata.uid or record.uid not in (None, pod.uid)):
+            pod = None
+        return MemberView(record, name, pod, self.seen.contacts.get(name), self.status.attempt, self.now)
 
-    def end(self, phase: Phase, reason: str, message: str) -> None:
-        self.status.phase, self.status.message, self.status.completion_time = phase, message, self.now
-        self.set_condition("Running", False, reason)
-        self.set_condition(phase.value, True, reason, message)
-        self.announce(reason if phase is Phase.COMPLETE else "Failed", message, warning=phase is Phase.FAILED)
 
-    def fail(self, reason: str, message: str) -> None:
-        self.end(Phase.FAILED, reason, f"{reason}: {message}")
+def attempt_reports(members: list[MemberView]) -> list[Report]:
+    return [report for member in members if (report := member.attempt_report)]

@@ -28,6 +28,7 @@ NO_SERVICE_MESH = {"sidecar.istio.io/inject": "false", "linkerd.io/inject": "dis
 _HOST_PORT_BLOCKS = range(20000, 29000, RENDEZVOUS_PORTS + 1)  # below node ports and ephemeral ports
 _TRAINER_USER = 65532
 _LAST_REPORT_SECONDS = 10
+_SKEW_BESIDE_AVOIDANCE = 5  # kube-scheduler adds it to every node's count, which narrows the gaps between their scores
 _START_AGENT = f"import sys; sys.path.insert(0, '{AGENT_LIBRARY_DIR}'); import oarlock_agent.__main__"
 # A tool that deployed the job would take pods with these labels for its own, and prune them.
 _NOT_INHERITED = ("applyset.kubernetes.io/", "kustomize.toolkit.fluxcd.io/", "helm.toolkit.fluxcd.io/")
@@ -37,9 +38,9 @@ def pod(job: TrainingJob, member: Member) -> Json:
     template = job.spec.pod_template.as_json() if job.spec.pod_template else {}
     ours = merge(_ours(job, member), gang.scheduler_choice(job))
     layers = (ours, job.status.group.pod_defaults, _from_spec(job), template, gang.membership(job, member))
-    wished = functools.reduce(merge, layers)
-    host_network = bool(wished["spec"].get("hostNetwork"))
-    merged: Json = merge(wished, _what_the_agent_needs(job, member, host_network))
+    layered = functools.reduce(merge, layers)
+    host_network = bool(layered["spec"].get("hostNetwork"))
+    merged: Json = merge(layered, _what_the_agent_needs(job, member, host_network))
     if host_network:
         merged["spec"].setdefault("dnsPolicy", "ClusterFirstWithHostNet")
     main = next(one for one in merged["spec"]["containers"] if one["name"] == MAIN_CONTAINER)
@@ -99,18 +100,18 @@ def restricted() -> Json:
 
 
 def _placement(job: TrainingJob) -> Json:
-    """Both are preferences, and spreading would outweigh the wish to leave a bad node."""
-    if avoided := job.status.group.avoid_nodes:
-        elsewhere = [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in avoided]
-        terms = [{"weight": 100, "preference": {"matchFields": elsewhere}}]
-        return {"affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": terms}}}
+    """Both are preferences. A bad node is the emptiest, so spreading is made to weigh less than leaving it."""
+    avoided = job.status.group.avoid_nodes
     spread = {
-        "maxSkew": 1,
+        "maxSkew": _SKEW_BESIDE_AVOIDANCE if avoided else 1,
         "topologyKey": "kubernetes.io/hostname",
         "whenUnsatisfiable": "ScheduleAnyway",
         "labelSelector": {"matchLabels": {JOB_UID_LABEL: job.metadata.uid}},
     }
-    return {"topologySpreadConstraints": [spread]}
+    elsewhere = [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in avoided]
+    terms = [{"weight": 100, "preference": {"matchFields": elsewhere}}]
+    affinity = {"affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": terms}}}
+    return {"topologySpreadConstraints": [spread], **(affinity if avoided else {})}
 
 
 def _from_spec(job: TrainingJob) -> Json:

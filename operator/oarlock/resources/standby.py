@@ -10,7 +10,7 @@ def standby_variables(spec: TrainingJobSpec) -> dict[str, str]:
     preload, trainer = spec.recovery.preload, spec.trainer
     if not spec.has_standby:
         return {}
-    wishes: Json = {"modules": preload or [], "workers": spec.workers_per_node}
+    imports: Json = {"modules": preload or [], "workers": spec.workers_per_node}
     if trainer is not None:
         model_type = (trainer.model.config or {}).get("model_type")
         arguments = {
@@ -18,5 +18,5 @@ def standby_variables(spec: TrainingJobSpec) -> dict[str, str]:
             "model_types": [model_type if str(model_type).isidentifier() else "llama"],
             "lora": trainer.lora is not None,
         }
-        wishes["call"] = ["oarlock_trainer.warm", "preload", arguments]
-    return {"OARLOCK_STANDBY": json.dumps(wishes)}
+        imports["call"] = ["oarlock_trainer.warm", "preload", arguments]
+    return {"OARLOCK_STANDBY": json.dumps(imports)}

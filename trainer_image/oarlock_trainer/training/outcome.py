@@ -27,9 +27,9 @@ class Outcome:
             found["LossExploded"] = f"{self._course(step)}. If it does not recover, the job fails. {_ADVICE}"
         if not math.isfinite(metrics.get("eval_loss", 0)):
             found["EvaluationNotFinite"] = f"The evaluation loss at step {step} is {metrics['eval_loss']}"
-        news = [(reason, message) for reason, message in found.items() if reason not in self._told]
+        fresh = [(reason, message) for reason, message in found.items() if reason not in self._told]
         self._told |= found.keys()
-        return news
+        return fresh
 
     def conclude(self, step: int, stability: Stability, scales_loss: bool) -> Warnings:
         """At the last step, before it is saved. In fp16, skipped steps are how the loss scale is found."""

@@ -17,7 +17,7 @@ from oarlock.api.job import JOB_UID_LABEL, MAIN_CONTAINER
 from oarlock.cli.cluster import volume
 from oarlock.cli.cluster.kubectl import JOBS, Kubectl
 from oarlock.cli.cluster.watch import status_of
-from oarlock.cli.display import failure_line
+from oarlock.cli.display.lines import failure_line
 from oarlock.cli.terminal import UserError, printable, remark
 
 _CALLS_AT_ONCE = 8

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from oarlock.api.base import Json
 from oarlock.api.status import Phase, TrainingJobStatus
 from oarlock.cli.cluster.kubectl import JOBS, Kubectl, output_of
-from oarlock.cli.display import Display, display_for
+from oarlock.cli.display import display_for
+from oarlock.cli.display.lines import Display
 from oarlock.cli.terminal import EXIT_FAILED, UserError, print_json, remark
 
 _RECONNECT_SECONDS = 2

@@ -16,9 +16,9 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 import oarlock_agent
+from oarlock.cli.local.container import ContainerSetup
 from oarlock.cli.local.machine import ADDRESS
-from oarlock.cli.local.surroundings import Surroundings
-from oarlock.decisions.observation import Contact, Ending, Pod
+from oarlock.observation import Contact, Ending, Pod
 from oarlock_agent import processes
 from oarlock_agent.protocol import MAX_REPORT_BYTES, REPORT_PATH, Order, Report
 
@@ -32,16 +32,16 @@ class LocalPod:
     def __init__(
         self,
         view: Pod,
-        surroundings: Surroundings,
+        setup: ContainerSetup,
         env: dict[str, str],
         held_files: list[int],
         on_line: Callable[[str], None],
     ) -> None:
         self.view, self.contact = view, Contact()
-        self._surroundings = surroundings
+        self._setup = setup
         env = env | {"OARLOCK_AGENT_PORT": str(view.agent_port)}
         self._order_file = Path(env["OARLOCK_ORDER_FILE"])
-        folder = surroundings.localize(surroundings.container.get("workingDir", ""))
+        folder = setup.localize(setup.container.get("workingDir", ""))
         prctl = ctypes.CDLL(None).prctl
         self._process = subprocess.Popen(
             [sys.executable, "-IS", "-c", _START_AGENT, str(Path(oarlock_agent.__file__).parent.parent)],
@@ -81,7 +81,7 @@ class LocalPod:
             self.contact = dataclasses.replace(self.contact, error=str(error) or "no answer", failing_since=since)
 
     def send(self, order: Order) -> None:
-        localize = self._surroundings.localize
+        localize = self._setup.localize
         order = dataclasses.replace(order, command=localize(order.command), job_file=localize(order.job_file))
         draft = self._order_file.with_suffix(".draft")
         draft.write_text(order.to_json())

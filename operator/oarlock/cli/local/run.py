@@ -16,10 +16,11 @@ from oarlock.api.checkpoint import Volume
 from oarlock.api.job import CHECKPOINT_DIR, TrainingJob
 from oarlock.api.status import Phase
 from oarlock.cli.cluster import volume_script
-from oarlock.cli.display import Display, display_for
-from oarlock.cli.local.conductor import Conductor
+from oarlock.cli.display import display_for
+from oarlock.cli.display.lines import Display
+from oarlock.cli.local.container import given_folders
 from oarlock.cli.local.machine import Machine
-from oarlock.cli.local.surroundings import given_folders
+from oarlock.cli.local.operator_loop import LocalOperator
 from oarlock.cli.manifests import documents, validation
 from oarlock.cli.manifests.documents import Document
 from oarlock.cli.terminal import EXIT_FAILED, EXIT_INTERRUPTED, UserError, printable, remark
@@ -58,12 +59,12 @@ def run(file: str, options: Options) -> int:
             held_files.append(stack.enter_context(_taken(options.folder)))
             folders[CHECKPOINT_DIR] = options.folder.absolute()
         _make_local(job, options.folder)
-        conductor = Conductor(job, machine, found, folders, held_files, on_line)
-        stack.callback(conductor.close)
+        operator = LocalOperator(job, machine, found, folders, held_files, on_line)
+        stack.callback(operator.close)
         display = stack.enter_context(display_for(job.metadata.name, options.as_json))
         if display.draws_losses and job.spec.trainer is not None:
             display.losses = dict(volume_script.losses(str(options.folder)))
-        _conduct(conductor, display, lines, signals)
+        _follow(operator, display, lines, signals)
     return _conclude(job, options.folder)
 
 
@@ -146,24 +147,24 @@ def _noting_signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def _conduct(conductor: Conductor, display: Display, lines: queue.SimpleQueue[str], signals: list[int]) -> None:
+def _follow(operator: LocalOperator, display: Display, lines: queue.SimpleQueue[str], signals: list[int]) -> None:
     told: set[str] = set()
-    while not conductor.is_over and signals.count(signal.SIGINT) < 2:
+    while not operator.is_over and signals.count(signal.SIGINT) < 2:
         began = time.monotonic()
-        stopping = bool(signals) and not conductor.job.spec.suspend
+        stopping = bool(signals) and not operator.job.spec.suspend
         if stopping:
-            conductor.suspend()
-        events = conductor.run_pass()
-        status = conductor.job.status
+            operator.suspend()
+        events = operator.run_pass()
+        status = operator.job.status
         untold = {*_UNTOLD_EVENTS, *(failure.reason for failure in status.recent_failures)}
-        news = [event for event in events if event.key not in told and event.reason not in untold]
-        told |= {event.key for event in news}
+        fresh = [event for event in events if event.key not in told and event.reason not in untold]
+        told |= {event.key for event in fresh}
         try:
             if output := [lines.get() for _ in range(lines.qsize())]:
                 display.line("\n".join(output))
             if stopping:
                 display.say("Saving, and then stopping. Press Ctrl-C again to stop without saving.")
-            for event in news:
+            for event in fresh:
                 display.say(f"{event.reason}: {event.message}")
             display.show(status)
         except OSError:  # The pipe or the terminal is gone, and the save must still be seen through.

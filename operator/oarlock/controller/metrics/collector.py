@@ -11,7 +11,7 @@ from oarlock.api.job import TrainingJob
 from oarlock.controller.cache import Cache, Key
 from oarlock.controller.memory import Memory
 from oarlock.controller.metrics import catalog, samples
-from oarlock.decisions.draft import Seat
+from oarlock.decisions.draft import MemberView
 
 
 class JobCollector(Collector):
@@ -28,7 +28,7 @@ class JobCollector(Collector):
             job = self._cache.jobs.get(key, key[1])
             if not isinstance(job, TrainingJob) or job.metadata.uid != memory.job_uid:
                 continue
-            for definition, value, *labels in samples.of_job(job, self._ranks(key, job, memory, now), now):
+            for definition, value, *labels in samples.of_job(job, self._participants(key, job, memory, now), now):
                 if value is None:
                     continue
                 if definition is catalog.GPU_SECONDS:
@@ -38,14 +38,14 @@ class JobCollector(Collector):
                     families[definition].add_metric([*key, *labels], float(value))
         yield from families.values()
 
-    def _ranks(self, key: Key, job: TrainingJob, memory: Memory, now: float) -> list[Seat]:
+    def _participants(self, key: Key, job: TrainingJob, memory: Memory, now: float) -> list[MemberView]:
         status = job.status
         if status.group.current is None:
             return []
         pods, contacts = self._cache.pods.group(key), memory.contacts()
         named = {job.pod_name(member): member for member in status.group.members if member.rank is not None}
         return [
-            Seat(member, name, pods.get(name), contacts.get(name), status.attempt, now)
+            MemberView(member, name, pods.get(name), contacts.get(name), status.attempt, now)
             for name, member in named.items()
         ]
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from oarlock.api.job import TrainingJob
 from oarlock.api.status import Phase, TrainingJobStatus
 from oarlock.controller.metrics import catalog
-from oarlock.decisions import goodput, stragglers
-from oarlock.decisions.draft import Seat
+from oarlock.decisions.draft import MemberView, attempt_reports
+from oarlock.decisions.reporting import goodput, stragglers
 from oarlock_agent.protocol import Report
 
 Sample = tuple[catalog.Definition, float | None, *tuple[str, ...]]
@@ -23,19 +23,19 @@ _NOT_CUSTOM = {
 _NO_NODE = "none"
 
 
-def of_job(job: TrainingJob, ranks: list[Seat], now: float) -> Iterator[Sample]:
-    """`ranks` is empty between attempts."""
+def of_job(job: TrainingJob, participants: list[MemberView], now: float) -> Iterator[Sample]:
+    """`participants` is empty between attempts."""
     status = job.status
-    reports = [seat.news for seat in ranks if seat.news]
+    reports = attempt_reports(participants)
     yield catalog.INFO, 1, "command" if job.spec.trainer is None else "trainer"
     for phase in Phase:
         yield catalog.PHASE, status.phase is phase, phase.value
-    yield catalog.NODES, len(ranks)
+    yield catalog.NODES, len(participants)
     yield from _time(status, now)
     yield from _attempts(status)
     yield from _training(status, reports)
     yield from _checkpoints(status, reports)
-    yield from _pods(ranks, job.spec.workers_per_node)
+    yield from _pods(participants, job.spec.workers_per_node)
 
 
 def _time(status: TrainingJobStatus, now: float) -> Iterator[Sample]:
@@ -97,14 +97,14 @@ def _checkpoints(status: TrainingJobStatus, reports: list[Report]) -> Iterator[S
         yield catalog.VOLUME_CAPACITY, volume.capacity_bytes
 
 
-def _pods(ranks: list[Seat], workers_per_node: int) -> Iterator[Sample]:
-    for seat in ranks:
-        yield catalog.POD_INFO, 1, seat.name, seat.node or _NO_NODE
-        if seat.news:
-            yield catalog.POD_STEP_SECONDS, _step_seconds(seat.news), seat.name, seat.node or _NO_NODE
-    for pace in stragglers.compare(ranks, workers_per_node):
-        yield catalog.POD_COMPUTE_SECONDS, pace.seconds, pace.seat.name, pace.seat.node or _NO_NODE
-        yield catalog.POD_STRAGGLER, pace.straggles, pace.seat.name, pace.seat.node or _NO_NODE
+def _pods(participants: list[MemberView], workers_per_node: int) -> Iterator[Sample]:
+    for member in participants:
+        yield catalog.POD_INFO, 1, member.name, member.node or _NO_NODE
+        if member.attempt_report:
+            yield catalog.POD_STEP_SECONDS, _step_seconds(member.attempt_report), member.name, member.node or _NO_NODE
+    for pace in stragglers.compare(participants, workers_per_node):
+        yield catalog.POD_COMPUTE_SECONDS, pace.seconds, pace.member.name, pace.member.node or _NO_NODE
+        yield catalog.POD_STRAGGLER, pace.straggles, pace.member.name, pace.member.node or _NO_NODE
 
 
 def _step_seconds(report: Report) -> float | None:

@@ -1,0 +1,74 @@
+"""Between attempts: bring the members in line with the spec, and start when they are ready."""
+
+from oarlock.api.problems import find_problem
+from oarlock.decisions.attempts import lifecycle
+from oarlock.decisions.draft import Draft, MemberView
+from oarlock.decisions.failures.reasons import PlannedStop, Reason
+from oarlock.decisions.job import deadlines, phase, revisions
+from oarlock.decisions.pods import elasticity, gangs, members, placement
+from oarlock.decisions.recovery import memory, restarts
+from oarlock.observation import Pod
+
+
+def assemble(draft: Draft) -> None:
+    if missed := deadlines.missed_deadline(draft):
+        phase.fail(draft, PlannedStop.DEADLINE_EXCEEDED.value, missed)
+    elif draft.is_suspended:
+        members.dismiss_all(draft)
+        elasticity.stop_waiting(draft)
+        placement.stop_waiting(draft)
+    elif problem := find_problem(draft.spec):
+        phase.fail(draft, Reason.INVALID_CONFIG.value, problem)
+    else:
+        _take_up_spec(draft)
+        _gather_members(draft)
+        if draft.status.attempt == 0 and (problem := gangs.problem(draft)):
+            phase.fail(draft, Reason.INVALID_CONFIG.value, problem)
+        else:
+            _start_when_ready(draft)
+
+
+def predecessors(draft: Draft) -> list[Pod]:
+    """Pods of a deleted job with this name, which may still be saving to the same volume."""
+    return [
+        pod
+        for pod in draft.seen.pods.values()
+        if pod.job_uid != draft.job.metadata.uid and pod.started_at and not (pod.ending or pod.node_unready)
+    ]
+
+
+def _take_up_spec(draft: Draft) -> None:
+    restarts.lift_hold(draft)
+    memory.yield_to_the_user(draft)
+    if revisions.needs_new_pods(draft) or gangs.reason_to_regroup(draft):
+        members.dismiss_all(draft)
+    if revisions.needs_new_attempt(draft):
+        restarts.start_afresh(draft)
+        memory.start_afresh(draft)
+    revisions.take_up(draft)
+
+
+def _gather_members(draft: Draft) -> None:
+    all_new = not draft.group.members
+    members.fit_to_spec(draft)
+    if all_new:
+        gangs.form(draft)
+
+
+def _start_when_ready(draft: Draft) -> None:
+    ready = [member for member in draft.members() if members.is_ready(member)]
+    elasticity.note_readiness(draft, ready)
+    chosen = elasticity.choose_participants(draft, ready)
+    if not chosen:
+        placement.give_back_if_stuck(draft)
+    elif draft.now >= (draft.group.next_attempt_at or 0) and not predecessors(draft):
+        _start(draft, chosen)
+
+
+def _start(draft: Draft, chosen: list[MemberView]) -> None:
+    if len(chosen) != draft.status.nodes:
+        memory.note_change(draft)
+    elasticity.stop_waiting(draft)
+    placement.note_success(draft)
+    restarts.end_backoff(draft)
+    lifecycle.start(draft, chosen)

@@ -1,0 +1,1 @@
+"""What went wrong: the reasons for which an attempt ends, and the evidence for each. Nothing here writes."""

@@ -1,0 +1,133 @@
+"""Every reason for which an attempt can fail, and what follows from it."""
+
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+
+from oarlock.api.status import Failure, Precedence
+
+
+class Reason(StrEnum):
+    WORKER_CRASHED = "WorkerCrashed"
+    HUNG = "Hung"
+    STARTUP_TIMED_OUT = "StartupTimedOut"
+    GPU_OUT_OF_MEMORY = "GPUOutOfMemory"
+    HOST_OUT_OF_MEMORY = "HostOutOfMemory"
+    STORAGE_LIMIT_EXCEEDED = "StorageLimitExceeded"
+    DISRUPTED = "Disrupted"
+    NODE_LOST = "NodeLost"
+    INVALID_CONFIG = "InvalidConfig"
+    INVALID_DATA = "InvalidData"
+    CHECKPOINT_UNUSABLE = "CheckpointUnusable"
+    DIVERGED = "Diverged"
+    FATAL_EXIT_CODE = "FatalExitCode"
+
+
+class PlannedStop(StrEnum):
+    """An attempt that ends for one of these has not failed."""
+
+    DEADLINE_EXCEEDED = "DeadlineExceeded"
+    SUSPENDING = "Suspending"
+    SPEC_CHANGED = "SpecChanged"
+    RESIZING = "Resizing"
+
+
+class When(Enum):
+    NEVER = auto()
+    AT_ONCE = auto()
+    TWICE_RUNNING = auto()
+
+
+@dataclass(frozen=True)
+class Policy:
+    precedence: Precedence
+    """Among the causes of one failure, unless the evidence gives it another."""
+    charged: bool = True
+    """Whether it counts against maxRestarts."""
+    bound: int | None = None
+    """So many go uncharged while the job makes no progress, and the next are charged."""
+    fatal: When = When.NEVER
+    """When it ends the job, whatever restarts are left. Twice running means at the same step."""
+    moves_pod: When = When.TWICE_RUNNING
+    """When its pod leaves its node. Twice running means on the same node."""
+    from_agent: bool = False
+    """Whether an agent's word is taken for it."""
+    gist_line: int = -1
+    """The line of the message that says most. In a traceback it is the last."""
+    advice: str = ""
+    """Told when it ends or suspends the job."""
+
+
+_DECLARED = Policy(
+    Precedence.FATAL, charged=False, fatal=When.AT_ONCE, moves_pod=When.NEVER, from_agent=True, gist_line=0
+)
+
+POLICIES = {
+    Reason.WORKER_CRASHED: Policy(Precedence.OWN_ERROR, from_agent=True),
+    Reason.HUNG: Policy(
+        Precedence.HANG,
+        gist_line=0,
+        advice="Read the stack dumps in the logs, or raise hangTimeoutSeconds if one step can take that long",
+    ),
+    Reason.STARTUP_TIMED_OUT: Policy(
+        Precedence.HANG,
+        gist_line=0,
+        advice="Look at the network between the pods, and at progressPattern if the job has one",
+    ),
+    Reason.GPU_OUT_OF_MEMORY: Policy(
+        Precedence.OUT_OF_MEMORY,
+        fatal=When.TWICE_RUNNING,
+        from_agent=True,
+        advice="Use a smaller micro-batch, activation checkpointing, a higher ZeRO stage or more GPUs",
+    ),
+    Reason.HOST_OUT_OF_MEMORY: Policy(
+        Precedence.OUT_OF_MEMORY,
+        fatal=When.TWICE_RUNNING,
+        from_agent=True,
+        advice="Raise the memory in resources, or use a smaller micro-batch, less offload or more nodes",
+    ),
+    Reason.STORAGE_LIMIT_EXCEEDED: Policy(
+        Precedence.OUT_OF_MEMORY, advice="Raise ephemeral-storage in resources, or write to a volume"
+    ),
+    Reason.DISRUPTED: Policy(
+        Precedence.LOSS,
+        charged=False,
+        bound=15,
+        moves_pod=When.NEVER,
+        advice="The pods are ended before they can save: raise gracePeriodSeconds or the job's priority",
+    ),
+    Reason.NODE_LOST: Policy(
+        Precedence.LOSS,
+        charged=False,
+        bound=5,
+        moves_pod=When.AT_ONCE,
+        advice="Nodes fail before the job can save: check whether it exhausts their memory, disk or network",
+    ),
+    Reason.INVALID_CONFIG: _DECLARED,
+    Reason.INVALID_DATA: _DECLARED,
+    Reason.CHECKPOINT_UNUSABLE: _DECLARED,
+    Reason.DIVERGED: _DECLARED,
+    Reason.FATAL_EXIT_CODE: Policy(Precedence.OWN_ERROR, charged=False, fatal=When.AT_ONCE, moves_pod=When.NEVER),
+}
+_UNKNOWN = Policy(Precedence.OWN_ERROR)
+
+
+def policy(reason: str) -> Policy:
+    """A reason that only a later release knows is treated as a crash."""
+    return POLICIES[Reason(reason)] if reason in POLICIES else _UNKNOWN
+
+
+def summarize(failure: Failure) -> str:
+    """One line."""
+    rule = policy(failure.reason)
+    gist = ([line.strip() for line in failure.message.splitlines() if line.strip()] or [""])[rule.gist_line]
+    who = f"rank {failure.rank}" if failure.rank is not None else failure.pod and f"pod {failure.pod}"
+    if who is None or rule.precedence is Precedence.FATAL:
+        return gist[:1000]
+    where = f" on {failure.node}" if failure.node else ""
+    code = "" if failure.exit_code is None else f", exit code {failure.exit_code}"
+    return f"{who}{where}{code}{gist and ': '}{gist[:400]}"
+
+
+def with_advice(failure: Failure) -> str:
+    advice = policy(failure.reason).advice
+    return f"{summarize(failure).rstrip('. ')}. {advice}" if advice else summarize(failure)

@@ -1,0 +1,105 @@
+"""Which pods the job should have, and which of them take part in the attempt."""
+
+import itertools
+
+from oarlock.api.status import Member
+from oarlock.decisions.backoff import backoff_seconds
+from oarlock.decisions.draft import Draft, MemberView
+from oarlock.decisions.failures import causes
+from oarlock.decisions.pods import avoidance
+
+UNSEEN_BY_KUBELET_SECONDS = 30
+"""The scheduler keeps using a dead node until Kubernetes has noticed."""
+
+
+def is_ready(member: MemberView) -> bool:
+    return member.answers and member.idle and causes.pod_trouble(member) is None
+
+
+def record_pods(draft: Draft) -> None:
+    for member in draft.members():
+        if member.pod is not None:
+            member.record.uid, member.record.create_at = member.pod.uid, None
+
+
+def assign_ranks(draft: Draft, chosen: list[MemberView]) -> None:
+    for rank, member in enumerate(chosen):
+        member.record.rank, member.record.failed_starts = rank, None
+    draft.group.setback = None
+
+
+def clear_ranks(draft: Draft) -> None:
+    for record in draft.group.members:
+        record.rank = None
+
+
+def replace(draft: Draft, member: MemberView, delay: float = 0) -> None:
+    """The old pod is deleted once the stored status no longer names it."""
+    record = member.record
+    _begin_incarnation(draft)
+    record.incarnation, record.uid, record.failed_starts = draft.group.incarnation, None, None
+    record.create_at = draft.now + delay if delay else None
+
+
+def move(draft: Draft, member: MemberView) -> None:
+    avoidance.avoid(draft, member.node)
+    replace(draft, member)
+
+
+def give_back_idle(draft: Draft, why: str, delay: float) -> None:
+    draft.group.setback = why
+    for member in draft.members():
+        if not member.takes_part:
+            replace(draft, member, delay)
+
+
+def dismiss_all(draft: Draft) -> None:
+    draft.group.members, draft.group.setback = [], None
+
+
+def fit_to_spec(draft: Draft) -> None:
+    """Participants stay until their attempt has ended. Of the others, the furthest along stay."""
+    _replace_unusable(draft)
+    ranked = sorted(draft.members(), key=lambda m: (not m.takes_part, not is_ready(m), not m.node, m.record.index))
+    kept = [member.record for at, member in enumerate(ranked) if at < draft.spec.nodes or member.takes_part]
+    taken = {record.index for record in kept}
+    free = (index for index in itertools.count() if index not in taken)
+    for _ in range(draft.spec.nodes - len(kept)):
+        _begin_incarnation(draft)
+        kept.append(Member(index=next(free), incarnation=draft.group.incarnation))
+    draft.group.members = sorted(kept, key=lambda record: record.index)
+
+
+def _begin_incarnation(draft: Draft) -> None:
+    """All the pods that one pass asks for share one."""
+    draft.group.incarnation = draft.job.status.group.incarnation + 1
+
+
+def _replace_unusable(draft: Draft) -> None:
+    """A pod that is lost outside an attempt costs no restart."""
+    everyone = draft.members()
+    others_answer = any(member.answers for member in everyone)
+    for member in (one for one in everyone if not one.takes_part):
+        pod, trouble = member.pod, causes.pod_trouble(member)
+        why = " ".join(trouble.message.split())[:300] if trouble else _why_stuck(draft, member, others_answer)
+        if why is None:
+            continue
+        # A node that rejects pods is the emptiest, and would be chosen again.
+        if trouble is None or (pod and pod.ending and pod.delete_at is None):
+            avoidance.avoid(draft, member.node)
+        draft.group.setback = f"pod {member.name} was replaced: {why}"
+        draft.announce("PodReplaced", draft.group.setback, warning=True, key=member.name)
+        failed_starts = (member.record.failed_starts or 0) + 1
+        replace(draft, member, backoff_seconds(failed_starts))
+        member.record.failed_starts = failed_starts
+
+
+def _why_stuck(draft: Draft, member: MemberView, others_answer: bool) -> str | None:
+    pod, limit = member.pod, draft.spec.scheduling.placement_timeout_seconds
+    if pod and pod.placed_at and not pod.seen_by_kubelet and draft.now > pod.placed_at + UNSEEN_BY_KUBELET_SECONDS:
+        return f"node {pod.node} did not take it up"
+    if others_answer and limit and pod and pod.placed_at and not pod.started_at and draft.now > pod.placed_at + limit:
+        return f"it did not start on {pod.node} in {limit} s, as the others did on theirs"
+    if others_answer and member.silent_seconds > causes.UNANSWERED_SECONDS:
+        return "its agent does not answer"
+    return None

@@ -1,0 +1,1 @@
+"""What is done about a failure, once its attempt has ended."""

@@ -1,0 +1,1 @@
+"""What the status tells the user: progress, goodput, stragglers and the message."""

@@ -1,0 +1,65 @@
+"""Carries what the workers report into the status."""
+
+import math
+import re
+
+from oarlock.api.status import CheckpointStatus, Progress
+from oarlock.decisions.draft import Draft, attempt_reports
+from oarlock.decisions.recovery import restarts
+from oarlock.plan import Event
+from oarlock_agent import protocol
+
+_EVENT_REASON = re.compile(r"[A-Za-z][A-Za-z0-9]{0,63}")
+_LARGEST = 2**53
+
+
+def name_the_claim(draft: Draft) -> None:
+    if draft.job.claim_name is not None and draft.status.checkpoint is None:
+        draft.status.checkpoint = CheckpointStatus(claim_name=draft.job.claim_name)
+
+
+def absorb_reports(draft: Draft) -> None:
+    reports = attempt_reports(draft.participants())
+    if steps := [report.progress for report in reports if report.progress]:
+        draft.status.progress = _progress(steps)
+        draft.current.step = draft.status.progress.step
+    if saves := [report.checkpoint for report in reports if report.checkpoint]:
+        _absorb_checkpoints(draft, saves)
+    for event in (event for report in reports for event in report.events):
+        reason = event.reason if _EVENT_REASON.fullmatch(event.reason) else "Worker"
+        key = f"worker/{reason}/{draft.status.attempt}/{event.message}"
+        draft.events.append(Event(key, reason, event.message, event.warning, from_worker=True))
+
+
+def _progress(told: list[protocol.Progress]) -> Progress:
+    """The figures come from the pod with the newest loss. Often only rank 0 has one, and it may not be the furthest."""
+    step = max(one.step for one in told)
+    source = max(told, key=lambda one: ("loss" in one.metrics, one.loss_step or 0, one.step))
+    metrics = {name: value for name, value in source.metrics.items() if abs(value) < _LARGEST}
+    steps_left = None if source.total_steps is None else max(0, source.total_steps - step)
+    loss, tokens, pace = (metrics.get(name) for name in ("loss", "tokens_per_second", "seconds_per_step"))
+    return Progress(
+        step=step,
+        total_steps=source.total_steps,
+        loss=None if loss is None else float(f"{loss:.5g}"),
+        loss_step=None if loss is None else source.loss_step,
+        tokens_per_second=None if tokens is None else round(tokens),
+        remaining_seconds=None if pace is None or steps_left is None else min(math.ceil(steps_left * pace), _LARGEST),
+    )
+
+
+def _absorb_checkpoints(draft: Draft, saves: list[protocol.CheckpointReport]) -> None:
+    checkpoint = draft.status.checkpoint = draft.status.checkpoint or CheckpointStatus()
+    checkpoint.error = next((save.error for save in saves if save.error), None)
+    newest = max(saves, key=lambda save: save.step or 0)
+    if newest.step is None:
+        return
+    if newest.step != checkpoint.latest_step:
+        age = newest.seconds_ago or 0
+        checkpoint.latest_time = draft.now - (age if 0 <= age < draft.now else 0)
+        checkpoint.size_bytes = newest.size_bytes if 0 <= (newest.size_bytes or 0) < _LARGEST else None
+    checkpoint.latest_step, checkpoint.best_step = newest.step, newest.best_step
+    # Against the highest ever, or falling back and saving the same step again would buy restarts without end.
+    if newest.step > (draft.group.highest_checkpoint_step or 0):
+        draft.group.highest_checkpoint_step, draft.current.committed = newest.step, True
+        restarts.refund(draft)

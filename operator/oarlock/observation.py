@@ -1,0 +1,109 @@
+"""All that a decision may know."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from oarlock.api.base import Json
+from oarlock.api.job import TrainingJob
+from oarlock.api.scheduling import GangScheduler
+from oarlock_agent.protocol import Report
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """How a pod, or its main container, ended."""
+
+    reason: str
+    message: str = ""
+    exit_code: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    name: str
+    uid: str
+    job_uid: str | None
+    """Of the job that controls it."""
+    incarnation: int = 0
+    node: str | None = None
+    address: str | None = None
+    agent_port: int = 0
+    queued: bool = False
+    """Held back from the scheduler by a gate."""
+    placed_at: float | None = None
+    seen_by_kubelet: bool = False
+    started_at: float | None = None
+    """When the agent's container started."""
+    waiting: str = ""
+    """Why it has not."""
+    ending: Ending | None = None
+    all_ended: bool = False
+    """Sidecars too."""
+    delete_at: float | None = None
+    """The end of its grace period."""
+    disruption: str | None = None
+    """Why Kubernetes is ending it, if it has said."""
+    node_unready: bool = False
+    order_sequence: int = 0
+    ordered_at: float = 0
+    nudged_at: float = 0
+    gang: str | None = None
+    finalizers: tuple[str, ...] = ()
+    annotations: tuple[tuple[str, str], ...] = ()
+    """Only those that a gang scheduler watches."""
+
+
+@dataclass(frozen=True, slots=True)
+class Contact:
+    """What has been heard from a pod's agent. The last report outlives the pod."""
+
+    report: Report | None = None
+    heard_at: float = 0
+    error: str | None = None
+    """Why the newest poll failed, if it did."""
+    failing_since: float = 0
+    """Silence counts from a failed poll, so that a pause of the operator's own is not taken for one."""
+    through_proxy: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """A claim that Oarlock made for a job of this name."""
+
+    uid: str
+    requested_bytes: int
+    capacity_bytes: int | None = None
+    owner_uid: str | None = None
+    terminating: bool = False
+    one_node_only: bool = False
+
+
+@dataclass(frozen=True)
+class Platform:
+    """What the operator was installed with."""
+
+    trainer_image: str
+    pod_defaults: Json = field(default_factory=dict)
+    gang_scheduler: GangScheduler = GangScheduler.NONE
+    word_for_pods: str = "pods"
+    """In the messages of a start and a stop, which `oarlock run` shows too."""
+    progress_write_seconds: float = 10
+    """A status in which only the progress has changed is stored no more often."""
+
+
+@dataclass(frozen=True)
+class Observation:
+    job: TrainingJob
+    now: float
+    platform: Platform
+    pods: Mapping[str, Pod] = field(default_factory=dict)
+    """By name. Those of an earlier job with the same name are among them."""
+    contacts: Mapping[str, Contact] = field(default_factory=dict)
+    """By pod name."""
+    claim: Claim | None = None
+    refusal: str | None = None
+    """Why the API server would not make a pod, or something that pods need, in the last pass."""
+    warnings: Mapping[str, str] = field(default_factory=dict)
+    """The newest warning Event of each waiting pod or claim, by name."""
+    admission_message: str | None = None
+    """Why the gang scheduler has not admitted the gang."""
