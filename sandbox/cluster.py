@@ -11,7 +11,7 @@ from typing import Any
 import requests
 
 from oarlock.api.base import Json
-from sandbox.kubernetes import chart, control, tools
+from sandbox.kubernetes import chart, control, images, lifecycle, tools
 from sandbox.kubernetes.layout import NODES, OPERATOR_NAMESPACE, RELEASE, State
 
 Objects = list[Json]
@@ -98,6 +98,15 @@ class Cluster:
         self._require_exclusive()
         self.chart_changed = True
         self.helm(*chart.install_arguments(self.images), "--wait", *arguments)
+
+    def install_from(self, source: Path) -> dict[str, str]:
+        """Build the images of another checkout, and go over to them and to its chart. Returns their names."""
+        self._require_exclusive()
+        self.chart_changed = True
+        theirs = images.build_all(source)
+        lifecycle.load_images(self.state, self.images | {f"other-{role}": name for role, name in theirs.items()})
+        self.helm(*chart.install_arguments(theirs, source / "charts/oarlock"), "--wait")
+        return theirs
 
     def apply(self, *objects: Json, dry_run: bool = False) -> Any:
         """Returns the stored object, or a list of them if given several."""

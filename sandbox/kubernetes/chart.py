@@ -1,6 +1,7 @@
 """Installs the project's Helm chart into the sandbox, with the images built for it."""
 
 import functools
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -23,7 +24,7 @@ def render(*arguments: str) -> dict[str, Any]:
     return {one["kind"]: one for one in map(yaml.safe_load, wanted) if one}
 
 
-def install_arguments(images: dict[str, str]) -> list[str]:
+def install_arguments(images: dict[str, str], chart: Path = CHART) -> list[str]:
     """Arguments for `helm`. The tags follow the content, so the operator is replaced exactly when an image changes."""
     values = {
         "imageRegistry": REGISTRY,
@@ -32,7 +33,7 @@ def install_arguments(images: dict[str, str]) -> list[str]:
         "trainerImage.tag": images["trainer"].rpartition(":")[2],
     }
     return [
-        *("upgrade", "--install", RELEASE, str(CHART), f"--namespace={OPERATOR_NAMESPACE}", "--create-namespace"),
+        *("upgrade", "--install", RELEASE, str(chart), f"--namespace={OPERATOR_NAMESPACE}", "--create-namespace"),
         *(f"--set-string={name}={value}" for name, value in values.items()),
         # Every node sees all of the machine's cores, so torch would start a thread for each in every rank.
         '--set-json=jobDefaults.podTemplate={"spec":{"containers":[{"name":"trainer",'

@@ -31,24 +31,13 @@ RECIPES = {
 }
 
 
-def build_all() -> dict[str, str]:
+def build_all(source: Path = REPOSITORY) -> dict[str, str]:
     """Build what is not built yet. Returns the names of the `pause`, `operator` and `trainer` images."""
     with locked(CACHE / "images.lock"):
         if not descriptor(PAUSE_IMAGE):
             _build_pause()
         base = os.environ.get("SANDBOX_BASE_IMAGE") or _stand_in_base()
-        return {"pause": PAUSE_IMAGE} | {role: _build(role, base) for role in RECIPES}
-
-
-def rebuilt(name: str) -> str:
-    """Another image with the same code, to upgrade to."""
-    successor = f"{name}-next"
-    with locked(CACHE / "images.lock"), tempfile.TemporaryDirectory(dir=CACHE) as folder:
-        if not descriptor(successor):
-            Path(folder, "Dockerfile").write_text(f"FROM {name}\nCOPY Dockerfile /next\n")
-            _bud(successor, Path(folder), "--pull=never")
-            _publish(successor)
-    return successor
+        return {"pause": PAUSE_IMAGE} | {role: _build(role, base, source) for role in RECIPES}
 
 
 def descriptor(name: str) -> dict[str, object] | None:
@@ -62,14 +51,14 @@ def blob(digest: str) -> Path:
     return STORE / "blobs/sha256" / digest.removeprefix("sha256:")
 
 
-def _build(role: str, base: str) -> str:
+def _build(role: str, base: str, source: Path) -> str:
     dockerfile = RECIPES[role][0]
     with tempfile.TemporaryDirectory(dir=CACHE) as folder:
         # Building from a copy keeps the tag true to the content even if a file is saved meanwhile.
         context = Path(folder, "context")
         digest = hashlib.sha256(base.encode())
-        for path in _files([".dockerignore", *RECIPES[role]]):
-            content = (REPOSITORY / path).read_bytes()
+        for path in _files(source, [".dockerignore", *RECIPES[role]]):
+            content = (source / path).read_bytes()
             digest.update(f"{path}\0{len(content)}\0".encode() + content)
             (context / path).parent.mkdir(parents=True, exist_ok=True)
             (context / path).write_bytes(content)
@@ -82,12 +71,11 @@ def _build(role: str, base: str) -> str:
     return name
 
 
-def _files(sources: Iterable[str]) -> Iterator[Path]:
-    for source in sources:
-        top = REPOSITORY / source
+def _files(source: Path, names: Iterable[str]) -> Iterator[Path]:
+    for top in (source / name for name in names):
         for path in sorted(top.rglob("*")) if top.is_dir() else [top]:
-            if not path.is_dir() and "__pycache__" not in path.parts:
-                yield path.relative_to(REPOSITORY)
+            if path.is_file() and "__pycache__" not in path.parts:
+                yield path.relative_to(source)
 
 
 def _build_pause() -> None:

@@ -114,6 +114,15 @@ def test_the_dashboard_shows_a_jobs_words_as_text(capsys):
     assert all(part in shown for part in ("[bold]  Running", "15m50s left", "goodput 97%", "█", "rank 3: [/red] x"))
 
 
+def test_a_loss_from_an_earlier_step_is_shown_and_drawn_at_that_step(capsys):
+    status = RUNNING.model_copy(update={"progress": Progress(step=427, loss=2.31, loss_step=420)})
+    with Dashboard("job") as dashboard:
+        dashboard.show(status)
+
+    assert "step 427   loss 2.31 at step 420" in capsys.readouterr().out
+    assert dashboard.losses == {420: 2.31}
+
+
 def test_the_curve_falls_with_the_loss():
     rows = curve({step: 6.0 - step for step in range(6)}, width=6)
     assert [row[9:].count("█") for row in rows[:6]] == [1, 1, 2, 3, 4, 5]

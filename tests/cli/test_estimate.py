@@ -7,7 +7,6 @@ import threading
 import pytest
 import yaml
 
-from oarlock.cli.sizing import counting
 from sandbox.jobs import manifest
 from tests.cli.process import SOURCES, Command
 
@@ -36,7 +35,7 @@ def estimate(check):
 
 @pytest.fixture
 def without_torch(monkeypatch):
-    monkeypatch.setattr(counting, "has_trainer_extra", lambda: False)
+    monkeypatch.setattr("oarlock.cli.trainer_extra.is_installed", lambda: False)
 
 
 def gigabytes(estimate):

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -83,6 +84,27 @@ def test_a_crash_is_recovered_from_and_told(job):
     assert "[light-1] ValueError: an injected crash" in run.out
     assert f"step {LIGHT_STEPS}/{LIGHT_STEPS}" in run.out
     assert "\x1b" not in run.out
+
+
+def test_each_loss_that_is_shown_is_that_of_the_step_named_with_it(tmp_path):
+    script = """
+import pathlib, time
+from oarlock_agent import client
+client.report(10, loss=2.5)
+client.report(13)
+while not pathlib.Path("{}").exists():
+    time.sleep(0.05)
+client.report(20, loss=1.5)
+""".format(tmp_path / "go-on")
+    (tmp_path / "job.yaml").write_text(yaml.dump(manifest("a", nodes=1, command=[sys.executable, "-c", script])))
+
+    with Command("run", "job.yaml", cwd=tmp_path) as run:
+        run.wait_for_text("step 13  loss 2.5")
+        (tmp_path / "go-on").touch()
+        run.ends_with(0)
+
+    assert "step 13  loss 2.5 at step 10" in run.out
+    assert re.search("step 20  loss 1.5(?! at)", run.out)
 
 
 def test_ctrl_c_saves_and_running_again_resumes_on_any_number_of_nodes(job):

@@ -6,7 +6,6 @@ from pathlib import Path
 import psutil
 
 from sandbox.jobs import mount_scripts, variables
-from sandbox.kubernetes import images, lifecycle
 from sandbox.kubernetes.layout import OPERATOR_NAMESPACE, RELEASE
 
 FIRST, LAST = 0, 1
@@ -69,13 +68,6 @@ def process_of(pod):
 def kill_operator(cluster):
     """The leader, with no clean stop. The kubelet starts it again."""
     process_of(leader(cluster)).kill()
-
-
-def another_operator_image(cluster):
-    """Builds one, and returns Helm's arguments for it."""
-    name = images.rebuilt(cluster.operator_image)
-    lifecycle.load_images(cluster.state, cluster.images | {"next": name})
-    return [f"--set-string=image.tag={name.rpartition(':')[2]}"]
 
 
 @contextlib.contextmanager

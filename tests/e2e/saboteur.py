@@ -18,6 +18,12 @@ def _is_late():
     return client.attempt() == 1 and _step >= int(os.environ["SLOW_FROM"])
 
 
+def _is_held():
+    """Each attempt gets further than the last, and then waits for a stop or for the file `release`."""
+    has_come_far = _step >= client.attempt() * int(os.environ["SLOW_FROM"])
+    return has_come_far and not client.stop_requested() and not (client.checkpoint_dir() / "release").exists()
+
+
 def _fault():
     return os.environ.get("FAULT") if os.environ.get("RANK") == os.environ.get("FAULT_RANK") else None
 
@@ -26,6 +32,9 @@ def report(step, *arguments, **metrics):
     global _step
     _step = step
     _report(step, *arguments, **metrics)
+    while os.environ.get("FAULT") == "hold" and _is_held():
+        _heartbeat("Held")
+        time.sleep(0.2)
     if not _is_late():
         return
     if _fault() == "crash":
@@ -45,6 +54,8 @@ def fsync(descriptor):
 def heartbeat(activity=""):
     """A GPU that holds one sample at a time, and that only with activation checkpointing."""
     _heartbeat(activity)
+    while _fault() == "spin" and client.attempt() == 1 and activity == "Building the model":
+        pass  # as NCCL does while it waits
     if _fault() != "full-gpu" or activity != "Building the model":
         return
     import torch

@@ -103,6 +103,25 @@ def test_a_pod_leaves_a_node_that_is_the_cause_twice(cluster, victim):
     assert pods[1 - victim] in job.pod_names()
 
 
+@pytest.mark.exclusive
+def test_pods_that_avoid_a_node_still_spread_over_the_others(cluster):
+    job = LightJob(cluster, nodes=1).wait_until_held()
+    (bad,) = job.nodes()
+    (job.volume / f"bad-node-{bad}").touch()
+    job.wait_for_attempt(3)
+    # Left to itself, the scheduler would put every new pod on the emptiest node.
+    (good,) = job.nodes()
+    (crowded,) = set(cluster.nodes) - {bad, good}
+    ballast = {"name": "main", "image": cluster.operator_image, "command": ["sleep", "3600"]}
+    spec = {"nodeName": crowded, "containers": [ballast | {"resources": {"requests": {"cpu": "500m"}}}]}
+    cluster.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "ballast"}, "spec": spec})
+
+    job.scale(2)
+
+    job.wait_until(lambda status: status["nodes"] == 2, "two nodes")
+    assert job.nodes() == [good, crowded]
+
+
 def test_an_eviction_for_the_pods_own_limit_is_charged(cluster):
     scratch = {
         "volumes": [{"name": "scratch", "emptyDir": {"sizeLimit": "1Mi"}}],

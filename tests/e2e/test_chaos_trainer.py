@@ -60,6 +60,16 @@ def test_a_hang_is_blamed_on_the_rank_that_the_others_wait_for(cluster, victim, 
     assert [("oarlock_trainer" in dump.read_text()) for dump in dumps] == [True, True]
 
 
+def test_a_rank_that_spins_while_the_model_is_built_is_no_sign_of_life(cluster):
+    job = training(cluster, "victim", 3, **faults.sabotaged(cluster, FAULT="spin", FAULT_RANK=LAST))
+    job.wait_for_message("Building the model")
+    job.patch(recovery={"startupTimeoutSeconds": 10})
+    job.wait_until(lambda status: status["phase"] == "Restarting" or status["attempt"] == 2, "a restart", timeout=120)
+    job.patch(recovery={"startupTimeoutSeconds": 1800})
+
+    assert check_outcome(job, 3, "StartupTimedOut", restarts=1)["rank"] == LAST
+
+
 @cases(first_stage=2, ci=True)
 def test_an_eviction_saves_first_and_replaces_one_pod(cluster, victim, stage):
     job = crawling(cluster, stage)

@@ -37,6 +37,18 @@ def test_a_claim_that_cannot_grow_says_so_and_training_goes_on(cluster):
     assert job.finish()["attempt"] == 1
 
 
+def test_an_expansion_that_a_quota_refused_goes_through_once_the_quota_is_gone(cluster):
+    job = LightJob(cluster, nodes=1).wait_until_held()
+    cluster.kubectl("create", "quota", "storage", "--hard=requests.storage=16Mi")
+    cluster.wait_for(lambda: cluster.status("storage", "quota")["used"], "the quota to be in force")
+    job.patch(checkpoint={"volume": {"size": "32Mi"}})
+    cluster.wait_for(lambda: "VolumeCannotGrow" in job.event_reasons(), "the refusal")
+
+    cluster.delete("quota", "storage")
+
+    cluster.wait_for(lambda: cluster.status("light-checkpoints", "pvc")["capacity"]["storage"] == "32Mi", "growth", 90)
+
+
 def test_an_existing_claim_is_used_under_its_sub_path_and_left_alone(cluster):
     claim(cluster, "team")
     job = LightJob(cluster, hold=False, checkpoint={"volume": {"existingClaim": "team", "subPath": "runs/a"}})

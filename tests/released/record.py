@@ -1,6 +1,6 @@
 """Records what this checkout stores, for every later commit to open. Run it once, at a release.
 
-python -m tests.released.record NAME
+python -m tests.released.record COMMIT
 """
 
 import json
@@ -17,6 +17,7 @@ from oarlock_agent.protocol import Action, Outcome, WorkerFailure
 from oarlock_trainer.model import tokenizer
 from sandbox import harness
 from sandbox.agents import Agent
+from tests.released.names import fields_of, public_names
 from tests.trainer import specimens
 from tests.unit import builders
 from tests.unit.simulation import World
@@ -138,12 +139,6 @@ def record_reports(release, scratch):
     agent.close()
 
 
-def fields_of(schema, path=""):
-    for name, field in schema.get("properties", {}).items():
-        yield f"{path}{name}", field
-        yield from fields_of(field.get("items", field), f"{path}{name}.")
-
-
 def main(name):
     release = FOLDER / name
     release.mkdir()
@@ -153,6 +148,7 @@ def main(name):
     record_jobs(release)
     write(release / "trainer-input.schema.json", TrainerInput.model_json_schema(by_alias=True))
     write(release / "spec-fields.json", list(dict(fields_of(crd.job_schema()["properties"]["spec"]))))
+    write(release / "names.json", public_names())
 
 
 if __name__ == "__main__":

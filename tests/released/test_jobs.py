@@ -15,7 +15,8 @@ from oarlock.controller.views import UnreadableJob, job_view
 from oarlock.decisions.job import revisions
 from oarlock.observation import Claim
 from oarlock_agent.protocol import VERSION, Outcome, WorkerFailure
-from tests.released.record import FOLDER, fields_of
+from tests.released.names import fields_of, public_names
+from tests.released.record import FOLDER
 from tests.unit.builders import TRAINER, job
 from tests.unit.simulation import World
 
@@ -78,6 +79,13 @@ def test_a_stored_job_finishes_and_its_trainer_understands_its_orders(path):
 @each("*/reports/*.json")
 def test_an_agents_report_opens_whole(path):
     assert holds(dataclasses.asdict(read_report(path.read_bytes())), read(path))
+
+
+@each("*/names.json")
+def test_every_name_that_users_were_given_is_still_there(path):
+    today = public_names()
+    gone = {kind: sorted(set(names) - set(today[kind])) for kind, names in read(path).items()}
+    assert gone == {kind: [] for kind in gone}
 
 
 def test_each_field_since_the_first_release_is_marked_and_has_no_stored_default():

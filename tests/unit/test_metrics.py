@@ -8,8 +8,8 @@ import aiohttp
 import pytest
 from prometheus_client import REGISTRY, CollectorRegistry, generate_latest
 
-from oarlock.controller import web
-from oarlock.controller.metrics import catalog, own
+from oarlock.controller import own_metrics, web
+from oarlock.controller.metrics import catalog
 from oarlock.controller.metrics.collector import JobCollector
 from oarlock.controller.metrics.samples import MAX_CUSTOM_METRICS
 from oarlock_agent.protocol import CheckpointReport, ComputeTime, Progress, VolumeUse
@@ -60,9 +60,9 @@ def scraper():
 
 
 def test_every_metric_is_exported_and_promtool_finds_no_fault(scraper):
-    own.count_request("GET", "/api/v1/pods", 200)
-    own.LAST_LIST.labels("pods").set(1)
-    own.LAST_WATCH_EVENT.labels("pods").set(1)
+    own_metrics.count_request("GET", "/api/v1/pods", 200)
+    own_metrics.LAST_LIST.labels("pods").set(1)
+    own_metrics.LAST_WATCH_EVENT.labels("pods").set(1)
 
     assert {sample.name for sample in scraper.samples()} == {definition.name for definition in catalog.ALL}
     monitoring.promtool("check", "metrics", input=(generate_latest(scraper.registry) + generate_latest()).decode())
@@ -142,7 +142,7 @@ def test_gpu_seconds_never_go_back(scraper):
     ],
 )
 def test_api_calls_are_counted_by_resource_and_never_by_name(url, resource):
-    own.count_request("PUT", url, 418)
+    own_metrics.count_request("PUT", url, 418)
 
     assert REGISTRY.get_sample_value(
         "oarlock_api_requests_total", {"method": "PUT", "resource": resource, "code": "418"}

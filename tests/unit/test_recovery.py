@@ -4,6 +4,7 @@ import pytest
 
 from oarlock.decisions.backoff import backoff_seconds
 from oarlock.observation import Ending
+from oarlock.resources.pod import pod
 from oarlock_agent.protocol import FATAL_REASONS, Outcome, Progress, RankStack, State, WorkerFailure
 from tests.unit.builders import TRAINER, job
 from tests.unit.simulation import World
@@ -97,7 +98,7 @@ def test_a_fatal_reason_fails_at_once(reason):
     assert status.message.startswith(reason)
 
 
-def test_a_peers_echo_is_no_fatal_exit_code():
+def test_a_peers_secondary_error_is_no_fatal_exit_code():
     world = training(recovery={"fatalExitCodes": [1]})
     fail(world, exit_code=2)
     assert next_attempt(world).recent_failures[0].reason == "WorkerCrashed"
@@ -139,6 +140,31 @@ def test_a_node_that_is_the_cause_twice_running_is_left():
 
     assert (status.group.avoid_nodes, status.total_restarts) == ([node], 2)
     assert world.member(1).view.node != node
+
+
+def test_a_node_is_avoided_for_an_hour_and_the_pods_go_on_spreading():
+    world = World(job(), steps=10**6).run_to_step(6)
+    node = world.member(1).view.node
+    world.member(1).cut_at = world.now
+
+    def placement():
+        spec = pod(world.job, world.status.group.members[1])["spec"]
+        return node in str(spec.get("affinity")), "topologySpreadConstraints" in spec
+
+    next_attempt(world)
+    world.tick(3590)
+    assert placement() == (True, True)
+    world.tick(20)
+    assert placement() == (False, True)
+
+
+def test_a_node_that_was_stored_without_an_end_gets_one():
+    world = training()
+    world.status.group.avoid_nodes = ["old"]
+
+    assert world.run_for(5).status.group.avoid_nodes == ["old"]
+    world.tick(3600)
+    assert world.status.group.avoid_nodes == []
 
 
 @pytest.mark.parametrize(("places", "rank"), [("aba", 1), ("aaa", None), ("abc", None), ("ab", None)])
@@ -187,6 +213,50 @@ def test_silence_alone_is_no_loss():
 
     assert (status.phase, status.attempt) == ("Running", 1)
     assert [one.status for one in status.conditions if one.type == "AgentsReachable"] == ["False"]
+
+
+def fall_silent(world, index):
+    """The operator cannot reach it, and its node is well."""
+    world.member(index).cut_at = world.now + 10**6
+
+
+@pytest.mark.parametrize("had_reported", [False, True])
+def test_a_silent_agent_does_not_turn_the_start_up_timeout_off(had_reported):
+    world = World(job(trainer=TRAINER, recovery={"startupTimeoutSeconds": 100}))
+    world.train = lambda: None
+    world.run(lambda status: status.attempt == 1).run_for(5 if had_reported else 0)
+    silent = world.member(1).view
+
+    fall_silent(world, 1)
+
+    assert world.run_for(95).status.recent_failures == []
+    (failure,) = world.run_for(60).status.recent_failures
+    assert (failure.reason, failure.pod, world.status.attempt) == ("NodeLost", silent.name, 2)
+
+
+@pytest.mark.parametrize(("hang_timeout", "attempt"), [(10, 2), (0, 1)])
+def test_a_job_whose_only_reporter_is_silent_gets_the_longer_timeout(hang_timeout, attempt):
+    world = training(recovery={"startupTimeoutSeconds": 100, "hangTimeoutSeconds": hang_timeout})
+    world.train = lambda: None
+    for index in (1, 2):
+        world.member(index).tell(progress=None)
+
+    fall_silent(world, 0)
+
+    assert (world.run_for(95).status.attempt, world.run_for(60).status.attempt) == (1, attempt)
+
+
+def test_the_loss_is_shown_with_the_step_that_it_is_from():
+    world = training()
+    world.train = lambda: None
+    for index, progress in enumerate(
+        [Progress(19, 50, {"loss": 0.5}, 10), Progress(21, 50), Progress(20, 50, {"loss": 9.0}, 5)]
+    ):
+        world.member(index).tell(progress=progress)
+
+    progress = world.run_for(11).status.progress
+
+    assert (progress.step, progress.loss, progress.loss_step) == (21, 0.5, 10)
 
 
 def test_a_new_operator_hears_every_member_before_it_names_a_cause():

@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import logging
 import time
-from collections.abc import Callable
 
 from oarlock.api.base import API_VERSION, KIND, Json
 from oarlock.api.job import TrainingJob
@@ -25,8 +24,7 @@ _TELLING_REASONS = ("FailedBinding", "ExternalProvisioning")
 class Outbox:
     """One job's Events. Each key is posted once, and stays here until the API server has it."""
 
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
+    def __init__(self) -> None:
         self._known: dict[str, None] = {}
         """The keys that the last pass decided, after the newest of the earlier ones."""
         self._pending: list[tuple[Event, Json]] = []
@@ -35,7 +33,7 @@ class Outbox:
 
     def add(self, job: TrainingJob, events: list[Event]) -> None:
         """All that one pass has decided. A worker's Event that is over the limit comes again with its next report."""
-        now, decided = self._clock(), {event.key: event for event in events}
+        now, decided = time.monotonic(), {event.key: event for event in events}
         self._worker_events_at = [moment for moment in self._worker_events_at if moment > now - 60]
         for event in decided.values():
             is_full = max(len(self._worker_events_at), len(self._pending)) >= WORKER_EVENTS_PER_MINUTE
@@ -50,7 +48,7 @@ class Outbox:
 
     @property
     def due_in(self) -> float | None:
-        return max(0, self._retry_at - self._clock()) if self._pending else None
+        return max(0, self._retry_at - time.monotonic()) if self._pending else None
 
     async def post(self, kube: Kube, job: TrainingJob) -> None:
         if self.due_in != 0:
@@ -60,7 +58,8 @@ class Outbox:
         settled = await asyncio.gather(*(_post(kube, job, *entry) for entry in batch))
         self._pending[: len(batch)] = [entry for entry, done in zip(batch, settled, strict=True) if not done]
         self._errors = 0 if all(settled) else self._errors + 1
-        self._retry_at = self._errors and self._clock() + min(2 ** min(self._errors - 1, 16), _LONGEST_RETRY_SECONDS)
+        if self._errors:
+            self._retry_at = time.monotonic() + min(2 ** min(self._errors - 1, 16), _LONGEST_RETRY_SECONDS)
 
 
 async def _post(kube: Kube, job: TrainingJob, event: Event, manifest: Json) -> bool:

@@ -11,7 +11,7 @@ import aiohttp
 from kubernetes.aio import client, config
 
 from oarlock.api.base import API_VERSION, PLURAL, Json
-from oarlock.controller.metrics import own
+from oarlock.controller import own_metrics
 
 _TIMEOUT_SECONDS = 20
 _PAGE = 250
@@ -100,9 +100,9 @@ class Kube:
         try:
             response: aiohttp.ClientResponse = (await self._api.call_api(*request, _request_timeout=seconds)).response
         except Exception:
-            own.count_request(method, url, 0)
+            own_metrics.count_request(method, url, 0)
             raise
-        own.count_request(method, url, response.status)
+        own_metrics.count_request(method, url, response.status)
         if response.status == 401 and "/proxy/" not in url:
             await _log_in(self._api.configuration)  # for the next call
         return response

@@ -12,11 +12,10 @@ from typing import Any
 
 from prometheus_client import REGISTRY
 
-from oarlock.controller import agents, logs, web
+from oarlock.controller import agents, logs, own_metrics, web
 from oarlock.controller.cache import Cache, Key
 from oarlock.controller.kube import Kube
 from oarlock.controller.lease import Lease
-from oarlock.controller.metrics import own
 from oarlock.controller.metrics.collector import JobCollector
 from oarlock.controller.observing import Observer
 from oarlock.controller.queue import WorkQueue
@@ -46,8 +45,8 @@ async def run(settings: Settings) -> None:
         lease = Lease(kube, settings.lease, gained=cache.touch_all, lost=reconciler.forget_all)
         kube.may_write = lease.is_held
         REGISTRY.register(JobCollector(cache, reconciler.memories))
-        own.QUEUE_DEPTH.set_function(queue.__len__)
-        own.LEADER.set_function(lease.is_held)
+        own_metrics.QUEUE_DEPTH.set_function(queue.__len__)
+        own_metrics.LEADER.set_function(lease.is_held)
 
         async def run_pass(key: Key) -> float | None:
             return await reconciler.run_pass(key) if lease.is_held() else None

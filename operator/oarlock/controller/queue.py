@@ -4,9 +4,9 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
+from oarlock.controller import own_metrics
 from oarlock.controller.cache import Key
 from oarlock.controller.kube import ApiError
-from oarlock.controller.metrics import own
 
 logger = logging.getLogger(__name__)
 
@@ -51,11 +51,11 @@ class WorkQueue:
     async def _try(self, run_pass: Pass, key: Key) -> float | None:
         errors = self._errors.pop(key, 0)
         try:
-            with own.PASS_SECONDS.time():
+            with own_metrics.PASS_SECONDS.time():
                 return await run_pass(key)
         except Exception as error:  # one job's trouble must not end the others
             job = {"namespace": key[0], "job": key[1]}
             logger.warning("pass failed: %s", error, extra=job, exc_info=not isinstance(error, ApiError))
-            own.PASS_ERRORS.inc()
+            own_metrics.PASS_ERRORS.inc()
             self._errors[key] = errors + 1
             return float(min(0.1 * 2 ** min(errors, 16), _LONGEST_RETRY_SECONDS))

@@ -15,9 +15,9 @@ import kopf
 
 from oarlock.api.base import GROUP, PLURAL, VERSION
 from oarlock.api.job import JOB_LABEL, JOB_UID_LABEL
+from oarlock.controller import own_metrics
 from oarlock.controller.cache import Cache, Store
 from oarlock.controller.kube import ApiError, Kube, path
-from oarlock.controller.metrics import own
 
 logger = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ class Watches:
                     logger.warning("cannot list: %s", error, extra={"namespace": namespace})
             if changed and self._behind_since.get(source.plural, 0) <= self._heard_at.get(source.plural, 0):
                 self._behind_since[source.plural] = started
-            own.LAST_LIST.labels(source.plural).set_to_current_time()
+            own_metrics.LAST_LIST.labels(source.plural).set_to_current_time()
 
     async def keep_listing(self) -> None:
         while True:
@@ -114,7 +114,7 @@ class Watches:
         )
 
     async def _on_event(self, *, event: kopf.RawEvent, resource: kopf.Resource, param: Any = None, **_: Any) -> None:
-        own.LAST_WATCH_EVENT.labels(resource.plural).set_to_current_time()
+        own_metrics.LAST_WATCH_EVENT.labels(resource.plural).set_to_current_time()
         self._heard_at[resource.plural] = time.monotonic()
         (param.remove if event["type"] == "DELETED" else param.put)(event["object"])
 

@@ -12,7 +12,7 @@ import pytest
 from oarlock.api.quantity import parse_bytes
 from oarlock.formats import files, store
 from oarlock.formats.manifest import checksum
-from oarlock_trainer.checkpoints import checkpointer, peers, resume, snapshot, space
+from oarlock_trainer.checkpoints import checkpointer, peers, resume, saver, snapshot, space
 from oarlock_trainer.model import export
 from sandbox.harness import LLAMA, before_step, job, start, stop_after, train
 from tests.trainer.checkpoints import setups
@@ -176,7 +176,7 @@ def test_no_rank_gathers_the_model_while_another_cannot_see_the_folder(tmp_path)
             raise OSError(errno.EIO, os.strerror(errno.EIO))
 
     spec = job(steps=1, zero={"stage": 3})
-    run = start(spec, tmp_path, 2, setup=before_call(files, "appears", fail_once, rank=1)).wait(timeout=180)
+    run = start(spec, tmp_path, 2, setup=before_call(saver, "appears", fail_once, rank=1)).wait(timeout=180)
     assert [event["message"].split(" failed")[0] for event in run.events] == ["Exporting the model"]
 
 

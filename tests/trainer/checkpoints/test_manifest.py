@@ -88,7 +88,7 @@ def test_checkpoints_can_be_listed_and_verified_without_torch(tmp_path):
     flip_a_byte(commit(writer, 2).folder / "shard.pt")
     script = """
 import pathlib, sys
-from oarlock_trainer.checkpoints import retention, store
+from oarlock_trainer.checkpoints import store
 for entry in store.history(pathlib.Path(sys.argv[1])):
     print(entry.step, entry.manifest.content_problem(entry.folder))
 assert "torch" not in sys.modules

@@ -39,8 +39,9 @@ def test_no_other_split_has_a_smaller_largest_stage():
 
 
 def test_a_tensor_group_is_a_run_of_neighbouring_ranks():
-    groups = Mesh(pipeline=2, data=3, tensor=4).topology().get_axis_comm_lists("model")
-    assert sorted(groups) == [list(range(first, first + 4)) for first in range(0, 24, 4)]
+    mesh = Mesh(pipeline=2, data=3, tensor=4)
+    groups = [list(ranks) for _, ranks in itertools.groupby(range(24), lambda rank: mesh.place_of(rank)[:2])]
+    assert groups == [list(range(first, first + 4)) for first in range(0, 24, 4)]
 
 
 def test_a_cut_is_what_checkpoints_were_written_with():

@@ -1,1 +1,1 @@
-"""Saving, keeping and resuming. The loop uses `checkpointer`; `manifest`, `files` and `store` need no torch."""
+"""Saving, keeping and resuming. Start at `checkpointer`. What lies on the volume is in `oarlock.formats`."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 
+from oarlock.formats.errors import blamed_on
 from oarlock.formats.settings import Settings
 from oarlock_trainer.data.batches import MicroBatch, StepBatch, Targets
 from oarlock_trainer.deepspeed_adapter import zero3
@@ -50,7 +51,9 @@ class Engine:
             self.model.enable_input_require_grads()
         if spec.compile and self._stage == 3:  # Hooks on each layer inside a block would cut its graph into pieces.
             zero3.gather_as_wholes(blocks_of(self.model))
-        self._zero = layout.start(optimization.optimizer(self.model, settings))
+        with blamed_on("trainer.deepspeed"):  # Only its optimizer section can hold options that torch refuses.
+            optimizer = optimization.optimizer(self.model, settings)
+        self._zero = layout.start(optimizer)
         if is_plain(spec):
             self._zero.clip_with(layout.clip_gradients)
         self.state = self._zero.state(self.whole_model)

@@ -1,0 +1,132 @@
+"""The table of failure reasons, and the bounds on what goes uncharged."""
+
+import re
+
+import pytest
+
+from oarlock.decisions.failures.reasons import POLICIES, Reason, When
+from oarlock.observation import Ending
+from oarlock_agent.protocol import FATAL_REASONS, Outcome, WorkerFailure
+from sandbox.kubernetes.layout import REPOSITORY
+from tests.unit.builders import TRAINER, job
+from tests.unit.simulation import World
+
+LOW = "The node was low on resource: {}. Threshold quantity: {}, available: 51Mi. "
+OVER = "Container trainer was using {}, request is {}, has larger consumption of {}. "
+LOSSES = {
+    "Disrupted": lambda world, machine: world.delete(machine, force=True),
+    "NodeLost": lambda world, machine: setattr(machine, "cut_at", world.now),
+}
+
+
+def test_every_reason_has_a_policy_and_none_is_free_without_end():
+    assert set(POLICIES) == set(Reason)
+    assert all(rule.charged or rule.bound or rule.fatal is When.AT_ONCE for rule in POLICIES.values())
+    declared = {reason for reason, rule in POLICIES.items() if rule.from_agent and rule.fatal is When.AT_ONCE}
+    assert declared == set(FATAL_REASONS)
+
+
+def test_the_docs_say_what_the_table_does():
+    page = (REPOSITORY / "docs/failures.md").read_text()
+    charged = dict(re.findall(r"^\| `(\w+)` \| [^|]+ \| [^|]+ \| ([^|]+) \| [^|]+ \|$", page, re.M))
+    for reason, rule in POLICIES.items():
+        if rule.fatal is When.AT_ONCE:
+            assert f"`{reason}`" in page.partition("## What ends a job")[2]
+        else:
+            assert charged[reason].startswith("yes" if rule.charged else f"after {rule.bound} ")
+
+
+def lose_pods(world, reason, times, steps):
+    """In each attempt, so many steps are taken, and then a pod is lost without notice."""
+    train = world.train
+    for _ in range(times):
+        world.train, attempt = (lambda: None), world.status.attempt
+        world.run(lambda status, done=attempt: status.has_ended or status.attempt > done)
+        if world.status.has_ended:
+            break
+        world.run_for(2)
+        for _ in range(steps):
+            train()
+        LOSSES[reason](world.run_for(1), world.member(1))
+        world.run(lambda status: status.group.stage == "Assembling")
+    return world.status
+
+
+@pytest.mark.parametrize(("reason", "bound"), [("Disrupted", 15), ("NodeLost", 5)])
+@pytest.mark.parametrize("spec", [{}, {"trainer": TRAINER}], ids=["script", "trainer"])
+@pytest.mark.parametrize("steps", [0, 2])
+def test_a_job_that_loses_pods_and_gets_nowhere_is_charged_in_the_end(reason, bound, spec, steps):
+    status = lose_pods(World(job(**spec)), reason, 40, steps)
+
+    assert (status.phase, status.attempt, status.total_restarts) == ("Failed", bound + 4, 3)
+    assert re.fullmatch(
+        rf"{reason}: .*\. .* before (they|the job) can save: .* \(maxRestarts of 3 reached\)", status.message
+    )
+
+
+@pytest.mark.parametrize("reason", LOSSES)
+def test_a_job_that_saves_between_its_losses_is_never_charged(reason):
+    status = lose_pods(World(job(trainer=TRAINER)), reason, 25, steps=5)
+    assert (status.has_ended, status.attempt, status.total_restarts) == (False, 25, 0)
+
+
+def test_a_script_that_resumes_without_telling_of_its_checkpoints_is_judged_by_its_steps():
+    world = World(job())
+    poll = world.poll
+    world.poll = lambda name: (name in world.machines and world.machines[name].tell(checkpoint=None), poll(name))
+
+    status = lose_pods(world, "NodeLost", 12, steps=5)
+
+    assert (status.checkpoint, status.attempt, status.total_restarts) == (None, 12, 0)
+
+
+EVICTIONS = {
+    "far over its request": (
+        LOW.format("memory", "100Mi") + OVER.format("9437184Ki", "1Gi", "memory"),
+        "HostOutOfMemory",
+    ),
+    "it filled the disk": (
+        LOW.format("ephemeral-storage", "10120387530") + OVER.format("80Gi", "0", "ephemeral-storage"),
+        "StorageLimitExceeded",
+    ),
+    "little over its request": (
+        LOW.format("ephemeral-storage", "10120387530") + OVER.format("92Ki", "0", "ephemeral-storage"),
+        "Disrupted",
+    ),
+    "within its request": (LOW.format("memory", "100Mi"), "Disrupted"),
+    "its pod's limit": (
+        "Pod ephemeral local storage usage exceeds the total limit of containers 1Gi. ",
+        "StorageLimitExceeded",
+    ),
+}
+
+
+@pytest.mark.parametrize(("message", "reason"), EVICTIONS.values(), ids=EVICTIONS)
+@pytest.mark.parametrize("has_condition", [False, True])
+def test_an_eviction_is_charged_if_the_pod_caused_it(message, reason, has_condition):
+    world = World(job()).run_to_step(6)
+
+    world.member(1).show(disruption=f"TerminationByKubelet: {message}" if has_condition else None)
+    world.end_container(world.member(1), Ending("Evicted", message))
+
+    (failure,) = world.run(lambda status: status.attempt == 2).status.recent_failures
+    assert (failure.reason, failure.charged) == (reason, reason != "Disrupted")
+
+
+def test_a_pod_that_has_notice_of_an_eviction_of_its_own_making_still_saves():
+    world = World(job()).run_to_step(6)
+
+    world.delete(world.member(1), disruption=f"TerminationByKubelet: {EVICTIONS['far over its request'][0]}")
+
+    assert world.run(lambda status: status.attempt == 2).status.total_restarts == 1
+    assert world.run_to_step(20).trained == list(range(1, 21))
+
+
+@pytest.mark.parametrize("claimed", ["Disrupted", "NodeLost", "FatalExitCode", "Suspending", "Whatever"])
+def test_a_worker_cannot_choose_a_reason_that_is_not_its_to_give(claimed):
+    world = World(job()).run_to_step(6)
+
+    world.member(1).stop(Outcome.FAILED, WorkerFailure(claimed, "boom", exit_code=1))
+
+    (failure,) = world.run(lambda status: status.attempt == 2).status.recent_failures
+    assert (failure.reason, failure.charged) == ("WorkerCrashed", True)
