@@ -44,9 +44,9 @@ def pod_environment(site: Path) -> dict[str, str]:
     if interface := network.interface_with(env.get("OARLOCK_POD_IP", "")):
         env.setdefault("GLOO_SOCKET_IFNAME", interface)
     env["PYTHONPATH"] = python_path(str(site), env)
-    if warm_start.WISHES_VARIABLE in env:
+    if warm_start.IMPORTS_VARIABLE in env:
         env[warm_start.SOCKET_VARIABLE] = str(site / "standby.sock")
-        if json.loads(env[warm_start.WISHES_VARIABLE])["workers"] > 1:
+        if json.loads(env[warm_start.IMPORTS_VARIABLE])["workers"] > 1:
             env.setdefault("OMP_NUM_THREADS", "1")  # as torchrun would, too late for what has been imported
     return env
 

@@ -35,7 +35,7 @@ class Supervisor:
         processes.adopt_orphans()
         server.serve(self._latest, self._settings.address, self._settings.port)
         say("waiting for the rest of the group")
-        if warm_start.WISHES_VARIABLE in os.environ:
+        if warm_start.IMPORTS_VARIABLE in os.environ:
             processes.spared.update(filter(None, [warm_start.start_standby(launch.pod_environment(self._site))]))
         observed_at = 0.0
         while True:

@@ -18,7 +18,7 @@ from typing import Iterator, Sequence
 from oarlock_agent.rundir import socket_address
 from oarlock_agent.settings import say
 
-WISHES_VARIABLE = "OARLOCK_STANDBY"
+IMPORTS_VARIABLE = "OARLOCK_STANDBY"
 SOCKET_VARIABLE = "OARLOCK_STANDBY_SOCKET"
 PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 
@@ -52,7 +52,7 @@ def start_standby(env: dict[str, str]) -> int | None:
             listener.bind(address)
             path.chmod(0o600)
             listener.listen(256)
-            command = [python, str(_PACKAGE / "standby.py"), str(listener.fileno()), env[WISHES_VARIABLE]]
+            command = [python, str(_PACKAGE / "standby.py"), str(listener.fileno()), env[IMPORTS_VARIABLE]]
             options = {"stdin": subprocess.DEVNULL, "pass_fds": [listener.fileno()], "start_new_session": True}
             return subprocess.Popen(command, env=env, **options).pid  # type: ignore[call-overload,no-any-return]
     except OSError as error:

@@ -9,8 +9,9 @@ from oarlock.api.scheduling import GANG_LABEL, QUEUE_LABEL, GangScheduler
 from oarlock.observation import Pod
 from oarlock.resources.gang import pod_group
 from oarlock.resources.pod import pod
-from oarlock.schedulers import kueue, release_abandoned
+from oarlock.schedulers import kueue, named, release_abandoned
 from oarlock_agent.protocol import Outcome, WorkerFailure
+from sandbox.kubernetes.chart import render
 from tests.unit.builders import PLATFORM, job
 from tests.unit.simulation import World
 
@@ -89,6 +90,12 @@ def queued(**spec):
 
 def deleted_workloads(world):
     return {action.name for action in world.called(plan.ReleaseGang)}
+
+
+@pytest.mark.parametrize("name", GangScheduler)
+def test_every_scheduler_has_a_class_and_is_a_value_of_the_chart(name):
+    assert named(name).name is name
+    assert f"--gang-scheduler={name}" in str(render(f"--set=gangScheduler={name}")["Deployment"])
 
 
 def test_time_in_a_queue_counts_against_no_timeout():

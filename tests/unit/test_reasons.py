@@ -1,6 +1,7 @@
 """The table of failure reasons, and the bounds on what goes uncharged."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -83,16 +84,17 @@ def test_a_script_that_resumes_without_telling_of_its_checkpoints_is_judged_by_i
 EVICTIONS = {
     "far over its request": (
         LOW.format("memory", "100Mi") + OVER.format("9437184Ki", "1Gi", "memory"),
-        "HostOutOfMemory",
+        "RequestExceeded",
     ),
     "it filled the disk": (
         LOW.format("ephemeral-storage", "10120387530") + OVER.format("80Gi", "0", "ephemeral-storage"),
-        "StorageLimitExceeded",
+        "RequestExceeded",
     ),
     "little over its request": (
         LOW.format("ephemeral-storage", "10120387530") + OVER.format("92Ki", "0", "ephemeral-storage"),
         "Disrupted",
     ),
+    "no memory request": (LOW.format("memory", "100Mi") + OVER.format("300Mi", "0", "memory"), "Disrupted"),
     "within its request": (LOW.format("memory", "100Mi"), "Disrupted"),
     "its pod's limit": (
         "Pod ephemeral local storage usage exceeds the total limit of containers 1Gi. ",
@@ -111,6 +113,53 @@ def test_an_eviction_is_charged_if_the_pod_caused_it(message, reason, has_condit
 
     (failure,) = world.run(lambda status: status.attempt == 2).status.recent_failures
     assert (failure.reason, failure.charged) == (reason, reason != "Disrupted")
+    assert world.status.group.avoid_nodes == [failure.node] * (reason == "RequestExceeded")
+
+
+@pytest.mark.parametrize(("moves_pod", "moves"), [(When.AT_ONCE, 2), (When.TWICE_RUNNING, 1), (When.NEVER, 0)])
+def test_a_workers_failure_moves_its_pod_as_its_row_says(moves_pod, moves, monkeypatch):
+    monkeypatch.setitem(POLICIES, Reason.WORKER_CRASHED, replace(POLICIES[Reason.WORKER_CRASHED], moves_pod=moves_pod))
+    world = World(job())
+    for attempt in (1, 2):
+        world.run_to_step(10 * attempt).member(1).stop(Outcome.FAILED, WorkerFailure("WorkerCrashed", "boom"))
+
+    assert len(world.run(lambda status: status.attempt == 3).status.group.avoid_nodes) == moves
+
+
+@pytest.mark.parametrize(
+    ("ending", "phase", "avoids"),
+    [
+        (Ending("Evicted", EVICTIONS["its pod's limit"][0]), "Failed", False),
+        (Ending("Error", "an init container", 1), "Failed", True),
+        (Ending("UnexpectedAdmissionError", "no healthy devices"), "Pending", True),
+    ],
+)
+def test_pods_that_keep_ending_at_their_start_by_their_own_fault_fail_the_job(ending, phase, avoids):
+    world = World(job(nodes=1))
+    kubelet = world.kubelet
+
+    def start_and_end(machine):
+        kubelet(machine)
+        if machine.runs:
+            world.end_container(machine, ending)
+
+    world.kubelet = start_and_end
+    for _ in range(1000):
+        world.tick(30)
+
+    assert (world.status.phase, bool(world.status.group.avoid_nodes)) == (phase, avoids)
+    assert (world.pods_made == 15) == (phase == "Failed")
+
+
+def test_a_model_that_is_slow_to_load_does_not_move_from_gpu_to_gpu_for_ever():
+    world = World(job(trainer=TRAINER, gpusPerNode=1))
+    world.train = lambda: None
+    while not world.status.has_ended:
+        world.run(lambda status: status.phase == "Running").run_for(2).tick(660)
+        world.member(0).stop(Outcome.FAILED, WorkerFailure("GPUOutOfMemory", "CUDA error: out of memory"))
+        assert world.run(lambda status: status.phase != "Running").run_for(5).status.attempt < 8
+
+    assert world.pods_made == 3
 
 
 def test_a_pod_that_has_notice_of_an_eviction_of_its_own_making_still_saves():

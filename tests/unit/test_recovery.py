@@ -167,7 +167,7 @@ def test_a_node_that_was_stored_without_an_end_gets_one():
     assert world.status.group.avoid_nodes == []
 
 
-@pytest.mark.parametrize(("places", "rank"), [("aba", 1), ("aaa", None), ("abc", None), ("ab", None)])
+@pytest.mark.parametrize(("places", "rank"), [("aba", 1), ("aaa", None), ("abc", None), ("ab", None), ("a", None)])
 def test_a_hang_is_blamed_on_the_one_rank_that_stands_elsewhere(places, rank):
     world = training(nodes=len(places))
     world.train = lambda: None
@@ -234,16 +234,24 @@ def test_a_silent_agent_does_not_turn_the_start_up_timeout_off(had_reported):
     assert (failure.reason, failure.pod, world.status.attempt) == ("NodeLost", silent.name, 2)
 
 
-@pytest.mark.parametrize(("hang_timeout", "attempt"), [(10, 2), (0, 1)])
-def test_a_job_whose_only_reporter_is_silent_gets_the_longer_timeout(hang_timeout, attempt):
-    world = training(recovery={"startupTimeoutSeconds": 100, "hangTimeoutSeconds": hang_timeout})
+def test_the_start_up_timeout_holds_when_the_only_agent_is_silent():
+    world = World(job(nodes=1, trainer=TRAINER, recovery={"startupTimeoutSeconds": 100}))
+    world.train = lambda: None
+    fall_silent(world.run(lambda status: status.attempt == 1), 0)
+
+    assert (world.run_for(95).status.phase, world.run_for(10).status.phase) == ("Running", "Restarting")
+    assert next_attempt(world).recent_failures[0].reason == "NodeLost"
+
+
+def test_a_job_that_has_taken_steps_is_not_stopped_because_its_only_reporter_is_silent():
+    world = training(recovery={"startupTimeoutSeconds": 100, "hangTimeoutSeconds": 10})
     world.train = lambda: None
     for index in (1, 2):
         world.member(index).tell(progress=None)
 
     fall_silent(world, 0)
 
-    assert (world.run_for(95).status.attempt, world.run_for(60).status.attempt) == (1, attempt)
+    assert world.run_for(300).status.attempt == 1
 
 
 def test_the_loss_is_shown_with_the_step_that_it_is_from():

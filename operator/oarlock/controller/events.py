@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import logging
 import time
+from dataclasses import dataclass, replace
 
 from oarlock.api.base import API_VERSION, KIND, Json
 from oarlock.api.job import TrainingJob
@@ -17,8 +18,17 @@ WORKER_EVENTS_PER_MINUTE = 60
 _REMEMBERED = 256
 _POSTS_PER_PASS = 32
 _LONGEST_RETRY_SECONDS = 60
+_WORTH_POSTING_SECONDS = 3600  # as long as the API server keeps one
 _NEVER_ACCEPTED = (400, 404, 413, 422)
 _TELLING_REASONS = ("FailedBinding", "ExternalProvisioning")
+
+
+@dataclass
+class _Pending:
+    event: Event
+    manifest: Json
+    since: float
+    tries: int = 0
 
 
 class Outbox:
@@ -27,7 +37,7 @@ class Outbox:
     def __init__(self) -> None:
         self._known: dict[str, None] = {}
         """The keys that the last pass decided, after the newest of the earlier ones."""
-        self._pending: list[tuple[Event, Json]] = []
+        self._pending: list[_Pending] = []
         self._worker_events_at: list[float] = []
         self._errors, self._retry_at = 0, 0.0
 
@@ -41,7 +51,7 @@ class Outbox:
                 continue
             self._worker_events_at += [now] * event.from_worker
             self._known[event.key] = None
-            self._pending.append((event, _manifest(job, event)))
+            self._pending.append(_Pending(event, _manifest(job, event), now))
             logger.log(logging.WARNING if event.warning else logging.INFO, event.message, extra=_about(job, event))
         earlier = [key for key in self._known if key not in decided][-_REMEMBERED:]
         self._known = dict.fromkeys([*earlier, *(key for key in decided if key in self._known)])
@@ -53,10 +63,15 @@ class Outbox:
     async def post(self, kube: Kube, job: TrainingJob) -> None:
         if self.due_in != 0:
             return
-        self._pending.sort(key=lambda entry: entry[0].from_worker)
-        batch = self._pending[: 1 if self._errors else _POSTS_PER_PASS]
-        settled = await asyncio.gather(*(_post(kube, job, *entry) for entry in batch))
-        self._pending[: len(batch)] = [entry for entry, done in zip(batch, settled, strict=True) if not done]
+        # By tries first, so that one that is always refused holds up no other.
+        self._pending.sort(key=lambda one: (one.tries, one.event.from_worker))
+        batch, oldest = (
+            self._pending[: 1 if self._errors else _POSTS_PER_PASS],
+            time.monotonic() - _WORTH_POSTING_SECONDS,
+        )
+        settled = await asyncio.gather(*(_post(kube, job, one.event, one.manifest) for one in batch))
+        failed = [replace(one, tries=one.tries + 1) for one, done in zip(batch, settled, strict=True) if not done]
+        self._pending = [one for one in (*self._pending[len(batch) :], *failed) if one.since > oldest]
         self._errors = 0 if all(settled) else self._errors + 1
         if self._errors:
             self._retry_at = time.monotonic() + min(2 ** min(self._errors - 1, 16), _LONGEST_RETRY_SECONDS)

@@ -20,7 +20,7 @@ def membership(job: TrainingJob, member: Member) -> Json:
         # A queue that the job has been told is ignored must not get its pods admitted one by one.
         return {"metadata": {"labels": {QUEUE_LABEL: None}}} if QUEUE_LABEL in job.metadata.labels else {}
     metadata = schedulers.named(job.status.group.gang_scheduler).pod_metadata(gang, member)
-    return {"metadata": metadata | {"labels": {GANG_LABEL: gang.name, **metadata["labels"]}}}
+    return {"metadata": metadata | {"labels": {GANG_LABEL: gang.name, **metadata.get("labels", {})}}}
 
 
 def pod_group(job: TrainingJob, min_members: int, priority_class_name: str | None) -> Json:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from oarlock.controller.kube import ApiError
 from oarlock_agent.protocol import Outcome, WorkerEvent, WorkerFailure
 from tests.unit.builders import job
 from tests.unit.controller.rig import Operator
@@ -74,7 +75,7 @@ def test_a_failed_post_is_retried_ever_more_slowly_even_after_the_job_has_ended(
     operator.server.refusals.clear()
 
     assert (operator.run_pass(after=60), operator.run_pass()) == (0, None)
-    assert operator.event_reasons() == ["WorkerCrashed", "Failed"]
+    assert sorted(operator.event_reasons()) == ["Failed", "WorkerCrashed"]
 
 
 def test_an_event_that_the_api_server_calls_invalid_holds_up_no_other(run):
@@ -88,6 +89,27 @@ def test_an_event_that_the_api_server_calls_invalid_holds_up_no_other(run):
     operator.run_pass()
 
     assert operator.event_reasons() == ["WorkerCrashed", "AttemptStarted"]
+
+
+def test_an_event_that_is_always_refused_holds_up_no_other_and_is_given_up_after_an_hour(run):
+    operator = training(run)
+    call = operator.server.call
+
+    async def deny_one(method, url, body=None, **options):
+        if body and body.get("reason") == "WorkerCrashed":
+            raise ApiError(403, "denied by a policy")
+        return await call(method, url, body, **options)
+
+    operator.server.call = deny_one
+    crash(operator)
+    operator.run_pass()
+    operator.world.member(0).tell(attempt=2, events=[WorkerEvent("", "Chatter", "")])
+    operator.run_pass(after=5)
+    assert operator.event_reasons() == ["AttemptStarted", "Chatter"]
+
+    operator.run_pass(after=3600)
+
+    assert operator.reconciler.memories["team", "job"].outbox.due_in is None
 
 
 def test_a_new_operator_repeats_no_event(run):

@@ -12,7 +12,6 @@ from oarlock_trainer.deepspeed_adapter import zero3
 from oarlock_trainer.deepspeed_adapter.zero import is_plain
 from oarlock_trainer.engines import optimization
 from oarlock_trainer.engines.loss import Forward, Loss, Reader, T
-from oarlock_trainer.engines.schedules import Accumulation, Pipeline
 from oarlock_trainer.engines.split_model import SplitModel
 from oarlock_trainer.engines.stopwatch import ForwardStopwatch
 from oarlock_trainer.engines.whole_model import WholeModel
@@ -59,9 +58,7 @@ class Engine:
         self.state = self._zero.state(self.whole_model)
         """What checkpoints save and load."""
         self._stopwatch = ForwardStopwatch(group.device, self.model, gathers=self._stage == 3)
-        self._schedule: Accumulation | Pipeline = Accumulation(self._zero, group.device)
-        if isinstance(layout, SplitModel) and spec.parallel.pipeline > 1:
-            self._schedule = Pipeline(self._zero, group.device, layout.partition)
+        self._schedule = layout.schedule(self._zero)
 
     def train_step(
         self, batch: StepBatch, loss: Loss, learning_rate: float, loss_scale: float, timed: bool

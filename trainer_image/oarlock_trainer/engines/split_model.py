@@ -16,6 +16,7 @@ from oarlock_trainer.deepspeed_adapter import zero3
 from oarlock_trainer.deepspeed_adapter.grid import Grid
 from oarlock_trainer.deepspeed_adapter.launcher import Launcher
 from oarlock_trainer.deepspeed_adapter.zero import Zero
+from oarlock_trainer.engines.schedules import Accumulation, Pipeline
 from oarlock_trainer.model.blueprint import Blueprint
 from oarlock_trainer.model.partition import Partition
 from oarlock_trainer.parallel.cut import cut_of
@@ -42,6 +43,10 @@ class SplitModel:
 
     def start(self, optimizer: torch.optim.Optimizer) -> Zero:
         return self._launcher.start(self.model, optimizer, self.partition.shared_weight)
+
+    def schedule(self, zero: Zero) -> Accumulation | Pipeline:
+        device = self._group.device
+        return Pipeline(zero, device, self.partition) if self._mesh.pipeline > 1 else Accumulation(zero, device)
 
     def counted_parameters(self) -> list[Any]:
         """Over the ranks of one replica, these hold each element of the model once."""

@@ -11,6 +11,7 @@ from oarlock_trainer.data.dealing import Share
 from oarlock_trainer.deepspeed_adapter import zero3
 from oarlock_trainer.deepspeed_adapter.launcher import Launcher
 from oarlock_trainer.deepspeed_adapter.zero import Zero
+from oarlock_trainer.engines.schedules import Accumulation
 from oarlock_trainer.model.blueprint import Blueprint
 from oarlock_trainer.runtime.group import Group
 
@@ -27,6 +28,9 @@ class WholeModel:
 
     def start(self, optimizer: torch.optim.Optimizer) -> Zero:
         return self._launcher.start(self.model, optimizer)
+
+    def schedule(self, zero: Zero) -> Accumulation:
+        return Accumulation(zero, self._group.device)
 
     def counted_parameters(self) -> list[Any]:
         return [parameter for parameter in self.model.parameters() if parameter.requires_grad]

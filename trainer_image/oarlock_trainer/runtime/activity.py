@@ -98,7 +98,10 @@ def _beat(activity: _Activity, done: threading.Event, runs_compilers: bool) -> N
 def _byte_counts() -> tuple[int, int, int]:
     """Read, written and resident. The last one changes as tensors are made, or read from a mapped file."""
     own = psutil.Process()
-    counters = own.io_counters()
+    try:
+        counters = own.io_counters()
+    except (AttributeError, OSError, RuntimeError, ValueError, psutil.Error):  # a kernel without I/O accounting
+        return 0, 0, own.memory_info().rss
     return counters.read_chars, counters.write_chars, own.memory_info().rss
 
 

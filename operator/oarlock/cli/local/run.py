@@ -27,8 +27,8 @@ from oarlock.cli.terminal import EXIT_FAILED, EXIT_INTERRUPTED, UserError, print
 
 _PASS_SECONDS = 0.1
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-# The status shows these, or they mean nothing on one machine.
-_UNTOLD_EVENTS = ("AttemptStarted", "Completed", "Failed", "Suspending", "Suspended", "Saving", "LeavingNode")
+# The status shows these.
+_UNTOLD_EVENTS = ("AttemptStarted", "Completed", "Failed", "Suspending", "Suspended", "Saving")
 
 
 @dataclass(frozen=True)

@@ -10,23 +10,18 @@ from oarlock_agent.protocol import MAX_MESSAGE_CHARS
 
 
 def find_hang(draft: Draft, participants: list[MemberView]) -> Cause | None:
-    """Never while no agent answers, since the fault may then be the operator's."""
-    answering, recovery = [member for member in participants if member.answers], draft.spec.recovery
-    if not answering or not reports_progress(draft):
-        return None
-    reports = attempt_reports(answering)
-    if any(report.progress for report in reports):
-        limit, quiet = recovery.hang_timeout_seconds, min(report.quiet_seconds for report in reports)
-    else:
-        # The steps may be going on where no report comes from, so this takes the longer wait.
-        limit, quiet = recovery.startup_timeout_seconds, min(_quiet_seconds(draft, one) for one in participants)
-        if draft.current.step is not None:
-            limit = recovery.hang_timeout_seconds and max(limit, recovery.hang_timeout_seconds)
-    if not limit or quiet < limit:
-        return None
+    recovery = draft.spec.recovery
     if draft.current.step is None:
-        return causes.blame_nobody(draft, Reason.STARTUP_TIMED_OUT, f"no first step for {limit} s")
-    return causes.blame_nobody(draft, Reason.HUNG, f"no progress for {limit} s")
+        reason, limit, missing = Reason.STARTUP_TIMED_OUT, recovery.startup_timeout_seconds, "no first step"
+        quiet = [_quiet_seconds(draft, member) for member in participants] if reports_progress(draft) else []
+    else:
+        reason, limit, missing = Reason.HUNG, recovery.hang_timeout_seconds, "no progress"
+        reports = attempt_reports([member for member in participants if member.answers])
+        # Often only one pod tells of steps. While it is silent, they may well be going on.
+        quiet = [report.quiet_seconds for report in reports] if any(report.progress for report in reports) else []
+    if not limit or min(quiet, default=0) < limit:
+        return None
+    return causes.blame_nobody(draft, reason, f"{missing} for {limit} s")
 
 
 def _quiet_seconds(draft: Draft, member: MemberView) -> float:
@@ -45,7 +40,11 @@ def name_the_culprit(hang: Cause, participants: list[MemberView]) -> Cause:
     """Only on evidence: one rank is stopped, or all but one are waiting in a collective or at one place."""
     stacks = [(one, stack) for one in participants if one.attempt_report for stack in one.attempt_report.stacks]
     suspects = [(member, stack) for member, stack in stacks if stack.frozen]
-    if not suspects and all(one.attempt_report and one.attempt_report.stacks for one in participants):
+    if (
+        not suspects
+        and len(stacks) > 1
+        and all(one.attempt_report and one.attempt_report.stacks for one in participants)
+    ):
         suspects = [(member, stack) for member, stack in stacks if not stack.waiting]
     if len(suspects) > 1 and not any(stack.frozen for _, stack in suspects):
         # NCCL's collectives return at once, and their ranks then wait wherever the script next reads a result.

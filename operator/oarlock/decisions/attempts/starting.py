@@ -1,13 +1,17 @@
 """Between attempts: bring the members in line with the spec, and start when they are ready."""
 
 from oarlock.api.problems import find_problem
+from oarlock.api.status import Cause
 from oarlock.decisions.attempts import lifecycle
 from oarlock.decisions.draft import Draft, MemberView
-from oarlock.decisions.failures.reasons import PlannedStop, Reason
+from oarlock.decisions.failures import causes
+from oarlock.decisions.failures.reasons import PlannedStop, Reason, policy, with_advice
 from oarlock.decisions.job import deadlines, phase, revisions
 from oarlock.decisions.pods import elasticity, gangs, members, placement
 from oarlock.decisions.recovery import memory, restarts
 from oarlock.observation import Pod
+
+MOST_FAILED_STARTS = 15
 
 
 def assemble(draft: Draft) -> None:
@@ -19,6 +23,10 @@ def assemble(draft: Draft) -> None:
         placement.stop_waiting(draft)
     elif problem := find_problem(draft.spec):
         phase.fail(draft, Reason.INVALID_CONFIG.value, problem)
+    elif cause := _never_starts(draft):
+        phase.fail(
+            draft, cause.reason, f"{MOST_FAILED_STARTS} pods in a row ended at their start. {with_advice(cause)}"
+        )
     else:
         _take_up_spec(draft)
         _gather_members(draft)
@@ -35,6 +43,13 @@ def predecessors(draft: Draft) -> list[Pod]:
         for pod in draft.seen.pods.values()
         if pod.job_uid != draft.job.metadata.uid and pod.started_at and not (pod.ending or pod.node_unready)
     ]
+
+
+def _never_starts(draft: Draft) -> Cause | None:
+    """Pods that end by their own fault, such as in an init container, hold the others' GPUs while they are retried."""
+    tried = [one for one in draft.members() if (one.record.failed_starts or 0) + 1 >= MOST_FAILED_STARTS]
+    own = [cause for cause in map(causes.pod_trouble, tried) if cause and policy(cause.reason).charged]
+    return own[0] if own and not revisions.needs_new_pods(draft) else None
 
 
 def _take_up_spec(draft: Draft) -> None:

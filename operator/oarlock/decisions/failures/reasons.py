@@ -13,6 +13,7 @@ class Reason(StrEnum):
     GPU_OUT_OF_MEMORY = "GPUOutOfMemory"
     HOST_OUT_OF_MEMORY = "HostOutOfMemory"
     STORAGE_LIMIT_EXCEEDED = "StorageLimitExceeded"
+    REQUEST_EXCEEDED = "RequestExceeded"
     DISRUPTED = "Disrupted"
     NODE_LOST = "NodeLost"
     INVALID_CONFIG = "InvalidConfig"
@@ -83,10 +84,13 @@ POLICIES = {
         Precedence.OUT_OF_MEMORY,
         fatal=When.TWICE_RUNNING,
         from_agent=True,
-        advice="Raise the memory in resources, or use a smaller micro-batch, less offload or more nodes",
+        advice="Raise resources.limits.memory, or use a smaller micro-batch, less offload or more nodes",
     ),
     Reason.STORAGE_LIMIT_EXCEEDED: Policy(
         Precedence.OUT_OF_MEMORY, advice="Raise ephemeral-storage in resources, or write to a volume"
+    ),
+    Reason.REQUEST_EXCEEDED: Policy(
+        Precedence.OUT_OF_MEMORY, moves_pod=When.AT_ONCE, advice="Raise resources.requests to what the pods use"
     ),
     Reason.DISRUPTED: Policy(
         Precedence.LOSS,

@@ -6,6 +6,7 @@ from oarlock.api.status import Member
 from oarlock.decisions.backoff import backoff_seconds
 from oarlock.decisions.draft import Draft, MemberView
 from oarlock.decisions.failures import causes
+from oarlock.decisions.failures.reasons import Reason
 from oarlock.decisions.pods import avoidance
 
 UNSEEN_BY_KUBELET_SECONDS = 30
@@ -85,7 +86,8 @@ def _replace_unusable(draft: Draft) -> None:
         if why is None:
             continue
         # A node that rejects pods is the emptiest, and would be chosen again.
-        if trouble is None or (pod and pod.ending and pod.delete_at is None):
+        rejected = pod and pod.ending and pod.delete_at is None
+        if trouble is None or (rejected and trouble.reason != Reason.STORAGE_LIMIT_EXCEEDED):
             avoidance.avoid(draft, member.node)
         draft.group.setback = f"pod {member.name} was replaced: {why}"
         draft.announce("PodReplaced", draft.group.setback, warning=True, key=member.name)

@@ -13,12 +13,13 @@ def recover(draft: Draft, attempt: Attempt, cause: Cause, stopped: list[MemberVi
     """`stopped` took part in the attempt, and `silent` are those of them that were given up on."""
     for member in stopped:
         trouble = causes.silence(member) if member in silent else causes.pod_trouble(member)
-        if trouble and reasons.policy(trouble.reason).moves_pod is When.AT_ONCE:
+        against_it = filter(None, (trouble, cause if cause.pod == member.name else None))
+        if any(reasons.policy(one.reason).moves_pod is When.AT_ONCE for one in against_it):
             members.move(draft, member)
         elif trouble:
             members.replace(draft, member)
     restarts.note_end(draft, attempt)
-    if restarts.was_fruitful(draft, attempt):
+    if restarts.made_progress(draft, attempt):
         memory.forget_moves(draft)
     if cause.precedence is Precedence.PLANNED:
         return

@@ -11,23 +11,23 @@ _FRUITFUL_SECONDS = 600
 """A script need not report its checkpoints, so a long attempt also ends the back-off."""
 
 
-def was_fruitful(draft: Draft, attempt: Attempt) -> bool:
+def _was_fruitful(draft: Draft, attempt: Attempt) -> bool:
     return attempt.committed or draft.now - attempt.start_time >= _FRUITFUL_SECONDS
 
 
-def _made_progress(draft: Draft, attempt: Attempt) -> bool:
+def made_progress(draft: Draft, attempt: Attempt) -> bool:
     """By the best evidence that the job gives: a checkpoint, a step, or else having lasted."""
     if draft.spec.trainer is not None or draft.group.highest_checkpoint_step is not None:
         return attempt.committed
     if draft.status.progress is not None:
         return (attempt.step or 0) > (draft.group.ledger.highest_step if draft.group.ledger else 0)
-    return was_fruitful(draft, attempt)
+    return _was_fruitful(draft, attempt)
 
 
 def note_end(draft: Draft, attempt: Attempt) -> None:
-    if was_fruitful(draft, attempt):
+    if _was_fruitful(draft, attempt):
         draft.group.fruitless_attempts = 0
-    if _made_progress(draft, attempt):
+    if made_progress(draft, attempt):
         draft.group.failures_without_progress = {}
 
 
@@ -40,7 +40,7 @@ def record(draft: Draft, attempt: Attempt, cause: Cause, *, cured: bool) -> None
     charged = (rule.charged or past_bound) and not cured
     failure = Failure(**cause.model_dump() | {"step": attempt.step, "charged": charged})
     draft.status.recent_failures = [*draft.status.recent_failures, failure][-_FAILURES_KEPT:]
-    group.fruitless_attempts += not was_fruitful(draft, attempt)
+    group.fruitless_attempts += not _was_fruitful(draft, attempt)
     group.next_attempt_at = None if cured else draft.now + backoff_seconds(group.fruitless_attempts)
     why = f" (charged, after {rule.bound} of these without progress)" if past_bound else ""
     draft.announce(cause.reason, f"attempt {cause.attempt}: {reasons.summarize(cause)}{why}", warning=True)
