@@ -22,7 +22,8 @@ import psutil
 import torch
 
 from oarlock.api.trainer_input import TrainerInput
-from oarlock.formats import files, settings, store
+from oarlock.formats import files, settings
+from oarlock.formats.folder import history
 from oarlock_trainer.checkpoints.checkpointer import Checkpoints, Position
 from oarlock_trainer.checkpoints.peers import Peers
 from oarlock_trainer.deepspeed_adapter import startup
@@ -30,6 +31,7 @@ from oarlock_trainer.engines.engine import Engine
 from oarlock_trainer.model.blueprint import Blueprint
 from oarlock_trainer.runtime import devices
 from oarlock_trainer.runtime.group import Group
+from oarlock_trainer.runtime.workspace import Workspace
 
 TARGET = 0.05
 HIDDEN_SIZE = 1024
@@ -92,7 +94,7 @@ def train_step(engine: Engine) -> None:
 
 def measure_saves(job: TrainerInput, engine: Engine, folder: Path, repeats: int, timed: Stopwatch, peers: Peers) -> int:
     """Returns the memory that this rank took and kept for its copy."""
-    checkpoints = Checkpoints(job, folder / "ours", {}, STEPS)
+    checkpoints = Checkpoints(job, Workspace(folder / "ours"), {}, STEPS)
     checkpoints.restore(engine.state)
     for _ in range(3):  # Until the steps' own memory has settled.
         train_step(engine)
@@ -128,7 +130,7 @@ def measure_saves(job: TrainerInput, engine: Engine, folder: Path, repeats: int,
 def measure_resumes(job: TrainerInput, engine: Engine, folder: Path, repeats: int, timed: Stopwatch) -> None:
     for _ in range(repeats):
         with timed("resume: verify and load"):
-            Checkpoints(job, folder / "ours", {}, STEPS).restore(engine.state)
+            Checkpoints(job, Workspace(folder / "ours"), {}, STEPS).restore(engine.state)
         with timed("DeepSpeed's load, unverified"):
             deepspeed_of(engine).load_checkpoint(folder / "theirs", tag="own")
 
@@ -151,7 +153,7 @@ def main() -> int:
         engine = build_engine(job, group, folder)
         extra_bytes = sum(peers.exchange(measure_saves(job, engine, folder, options.repeats, timed, peers)))
         measure_resumes(job, engine, folder, options.repeats, timed)
-        manifest = peers.leader(lambda: store.history(folder / "ours")[0].manifest)
+        manifest = peers.leader(lambda: history(folder / "ours")[0].manifest)
     finally:
         if peers.leads:
             shutil.rmtree(folder)

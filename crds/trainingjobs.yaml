@@ -325,9 +325,7 @@ spec:
                 default: {}
               checkpoint:
                 type: object
-                required:
-                - volume
-                description: Where checkpoints go. All but volume is for the built-in trainer.
+                description: Where checkpoints go. Set exactly one of volume and storage. All else is for the built-in trainer.
                 properties:
                   volume:
                     type: object
@@ -411,6 +409,48 @@ spec:
                       message: 'accessMode cannot change: a job keeps one volume for life, and a claim outlives its job until
                         you delete it'
                       fieldPath: .accessMode
+                  storage:
+                    type: object
+                    required:
+                    - url
+                    description: A bucket in the place of a volume. The job then has no claim.
+                    properties:
+                      url:
+                        type: string
+                        pattern: ^(s3|gs|az)://[a-z0-9][-a-z0-9._]*(/[^/\s*?\[#$]+)*/?$
+                        maxLength: 768
+                        description: s3://bucket/path for S3 or a compatible server, gs://bucket/path, or az://container/path.
+                      secretName:
+                        type: string
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        maxLength: 253
+                        description: A Secret whose keys become variables in the pods, such as AWS_ACCESS_KEY_ID. If left
+                          out, the service account's workload identity is used.
+                    x-kubernetes-validations:
+                    - rule: '!has(self.url) || !self.url.matches(''/[.][.]?(/|$)'')'
+                      message: url must have no . or .. in its path
+                      fieldPath: .url
+                  publish:
+                    type: object
+                    required:
+                    - url
+                    description: 'For a job with a volume: a bucket that gets a copy of final/.'
+                    properties:
+                      url:
+                        type: string
+                        pattern: ^(s3|gs|az)://[a-z0-9][-a-z0-9._]*(/[^/\s*?\[#$]+)*/?$
+                        maxLength: 768
+                        description: s3://bucket/path for S3 or a compatible server, gs://bucket/path, or az://container/path.
+                      secretName:
+                        type: string
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        maxLength: 253
+                        description: A Secret whose keys become variables in the pods, such as AWS_ACCESS_KEY_ID. If left
+                          out, the service account's workload identity is used.
+                    x-kubernetes-validations:
+                    - rule: '!has(self.url) || !self.url.matches(''/[.][.]?(/|$)'')'
+                      message: url must have no . or .. in its path
+                      fieldPath: .url
                   everySteps:
                     type: integer
                     minimum: 1
@@ -432,8 +472,6 @@ spec:
                       trainer.evaluation.everySteps is set and the volume has room for it.
                   startFrom:
                     type: object
-                    required:
-                    - claimName
                     description: Another job's checkpoint to start from, as long as this job has none of its own. Built-in
                       trainer only.
                     properties:
@@ -441,7 +479,12 @@ spec:
                         type: string
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         maxLength: 253
-                        description: The other job's claim. It is mounted read-only.
+                        description: The other job's claim. It is mounted read-only. Set exactly one of claimName and url.
+                      url:
+                        type: string
+                        pattern: ^(s3|gs|az)://[a-z0-9][-a-z0-9._]*(/[^/\s#$]+)*/?$
+                        maxLength: 768
+                        description: The other job's checkpoint.storage.url, or a glob that matches it alone. It is only read.
                       subPath:
                         type: string
                         minLength: 1
@@ -460,12 +503,29 @@ spec:
                           and data position.
                         default: Weights
                     x-kubernetes-validations:
+                    - rule: has(self.claimName) != has(self.url)
+                      message: set exactly one of claimName and url
+                    - rule: '!has(self.subPath) || has(self.claimName)'
+                      message: subPath needs claimName
+                      fieldPath: .subPath
+                    - rule: '!has(self.url) || !self.url.matches(''/[.][.]?(/|$)'')'
+                      message: url must have no . or .. in its path
+                      fieldPath: .url
                     - rule: '!has(self.subPath) || !(self.subPath.startsWith(''/'') || self.subPath.matches(''(^|/)[.][.](/|$)''))'
                       message: subPath must be a relative path without '..'
                       fieldPath: .subPath
                     - rule: 'type(self.step) == int ? self.step > 0 : (self.step == ''Latest'' || self.step == ''Best'')'
                       message: step must be Latest, Best or a step number
                       fieldPath: .step
+                x-kubernetes-validations:
+                - rule: has(self.volume) != has(self.storage)
+                  message: set exactly one of volume and storage
+                - rule: '!has(self.publish) || has(self.volume)'
+                  message: a job with storage has its model there already
+                  fieldPath: .publish
+                - rule: has(self.storage) == has(oldSelf.storage) && (!has(self.storage) || self.storage.url == oldSelf.storage.url)
+                  message: a job keeps one store for life; a new job can go on from this one's with checkpoint.startFrom
+                  fieldPath: .storage
               trainer:
                 type: object
                 required:
@@ -489,7 +549,8 @@ spec:
                         type: string
                         minLength: 1
                         maxLength: 1024
-                        description: A name on the Hugging Face hub, or the path of a folder in the pod.
+                        description: A name on the Hugging Face hub, the path of a folder in the pod, or the URL of one in
+                          a bucket.
                       revision:
                         type: string
                         minLength: 1
@@ -504,8 +565,8 @@ spec:
                         type: string
                         minLength: 1
                         maxLength: 1024
-                        description: A tokenizer's hub name or folder. If left out, the model's own, or a byte-level one for
-                          a new model.
+                        description: A tokenizer's hub name, folder or URL. If left out, the model's own, or a byte-level
+                          one for a new model.
                       chatTemplate:
                         type: string
                         minLength: 1
@@ -550,7 +611,7 @@ spec:
                         type: string
                         minLength: 1
                         maxLength: 1024
-                        description: A file, a folder, a glob, or a hub data set as owner/name[:subset][@split][#revision].
+                        description: A file, a folder or a glob, as a path or a bucket's URL. Or a hub data set, as owner/name[:subset][@split][#revision].
                       eval:
                         type: string
                         minLength: 1
@@ -917,23 +978,28 @@ spec:
               message: minNodes must not be above nodes
               fieldPath: .minNodes
             - rule: '!has(self.trainer) || has(self.checkpoint)'
-              message: the trainer needs checkpoint.volume
+              message: the trainer needs checkpoint.volume or checkpoint.storage
               fieldPath: .checkpoint
             - rule: has(self.checkpoint) == has(oldSelf.checkpoint)
-              message: 'checkpoint cannot be added or removed: a job keeps one volume for life'
+              message: 'checkpoint cannot be added or removed: a job keeps one store for life'
               fieldPath: .checkpoint
             - rule: has(self.trainer) || !has(self.checkpoint) || !(has(self.checkpoint.everySteps) || has(self.checkpoint.everySeconds)
-                || has(self.checkpoint.startFrom) || self.checkpoint.keepLast != 2 || (has(self.checkpoint.keepBest) && self.checkpoint.keepBest
-                != 0))
-              message: 'a command saves and resumes by itself: set only checkpoint.volume'
+                || has(self.checkpoint.startFrom) || has(self.checkpoint.publish) || self.checkpoint.keepLast != 2 || (has(self.checkpoint.keepBest)
+                && self.checkpoint.keepBest != 0))
+              message: 'a command saves and resumes by itself: set only checkpoint.volume or checkpoint.storage'
               fieldPath: .checkpoint
-            - rule: self.nodes == 1 || !has(self.checkpoint) || !has(self.checkpoint.volume.accessMode) || self.checkpoint.volume.accessMode
-                == 'ReadWriteMany'
+            - rule: self.nodes == 1 || !has(self.checkpoint) || !has(self.checkpoint.volume) || !has(self.checkpoint.volume.accessMode)
+                || self.checkpoint.volume.accessMode == 'ReadWriteMany'
               message: several nodes need a ReadWriteMany volume
               fieldPath: .checkpoint.volume.accessMode
-            - rule: '!has(self.checkpoint) || !self.mounts.exists(mount, mount.path in [''/checkpoints'', ''/checkpoints/''])'
+            - rule: '!has(self.checkpoint) || !has(self.checkpoint.volume) || !self.mounts.exists(mount, mount.path in [''/checkpoints'',
+                ''/checkpoints/''])'
               message: /checkpoints is where checkpoint.volume is mounted
               fieldPath: .mounts
+            - rule: '!has(self.trainer) || !has(self.checkpoint) || !has(self.checkpoint.storage) || !has(self.trainer.logging)
+                || !has(self.trainer.logging.artifacts) || !self.trainer.logging.artifacts'
+              message: 'W&B copies an artifact from a folder, and a checkpoint in a bucket has none: use checkpoint.volume'
+              fieldPath: .trainer.logging.artifacts
             - rule: '!has(self.trainer) || !has(self.recovery.progressPattern)'
               message: 'progressPattern is for a command: the trainer reports its own progress'
               fieldPath: .recovery.progressPattern
@@ -1066,11 +1132,14 @@ spec:
                     description: At the current speed.
               checkpoint:
                 type: object
-                description: What is on the volume.
+                description: What is on the volume or in the bucket.
                 properties:
                   claimName:
                     type: string
                     description: The claim mounted at /checkpoints.
+                  url:
+                    type: string
+                    description: The folder in a bucket, for a job with checkpoint.storage.
                   latestStep:
                     type: integer
                     description: The step that the next attempt starts from.
@@ -1542,3 +1611,31 @@ spec:
           message: 'this job''s trainer is older than trainer.deterministic: in the same edit, set spec.image to a newer trainer
             image'
           fieldPath: .spec.trainer.deterministic
+        - rule: '!(has(self.spec.checkpoint) && has(self.spec.checkpoint.storage)) || !has(oldSelf.status) || !has(oldSelf.status.image)
+            || (has(self.spec.image) ? ((has(oldSelf.spec.checkpoint) && has(oldSelf.spec.checkpoint.storage)) || self.spec.image
+            != oldSelf.status.image || has(oldSelf.status.group) && has(oldSelf.status.group.imageRevision) && oldSelf.status.group.imageRevision
+            >= 2) : ((has(oldSelf.spec.checkpoint) && has(oldSelf.spec.checkpoint.storage) && !has(oldSelf.spec.image)) ||
+            has(oldSelf.status.group) && has(oldSelf.status.group.defaultImageRevision) && oldSelf.status.group.defaultImageRevision
+            >= 2))'
+          message: 'this job''s trainer is older than checkpoint.storage: in the same edit, set spec.image to a newer trainer
+            image'
+          fieldPath: .spec.checkpoint.storage
+        - rule: '!(has(self.spec.checkpoint) && has(self.spec.checkpoint.publish)) || !has(oldSelf.status) || !has(oldSelf.status.image)
+            || (has(self.spec.image) ? ((has(oldSelf.spec.checkpoint) && has(oldSelf.spec.checkpoint.publish)) || self.spec.image
+            != oldSelf.status.image || has(oldSelf.status.group) && has(oldSelf.status.group.imageRevision) && oldSelf.status.group.imageRevision
+            >= 2) : ((has(oldSelf.spec.checkpoint) && has(oldSelf.spec.checkpoint.publish) && !has(oldSelf.spec.image)) ||
+            has(oldSelf.status.group) && has(oldSelf.status.group.defaultImageRevision) && oldSelf.status.group.defaultImageRevision
+            >= 2))'
+          message: 'this job''s trainer is older than checkpoint.publish: in the same edit, set spec.image to a newer trainer
+            image'
+          fieldPath: .spec.checkpoint.publish
+        - rule: '!(has(self.spec.checkpoint) && has(self.spec.checkpoint.startFrom) && has(self.spec.checkpoint.startFrom.url))
+            || !has(oldSelf.status) || !has(oldSelf.status.image) || (has(self.spec.image) ? ((has(oldSelf.spec.checkpoint)
+            && has(oldSelf.spec.checkpoint.startFrom) && has(oldSelf.spec.checkpoint.startFrom.url)) || self.spec.image !=
+            oldSelf.status.image || has(oldSelf.status.group) && has(oldSelf.status.group.imageRevision) && oldSelf.status.group.imageRevision
+            >= 2) : ((has(oldSelf.spec.checkpoint) && has(oldSelf.spec.checkpoint.startFrom) && has(oldSelf.spec.checkpoint.startFrom.url)
+            && !has(oldSelf.spec.image)) || has(oldSelf.status.group) && has(oldSelf.status.group.defaultImageRevision) &&
+            oldSelf.status.group.defaultImageRevision >= 2))'
+          message: 'this job''s trainer is older than checkpoint.startFrom.url: in the same edit, set spec.image to a newer
+            trainer image'
+          fieldPath: .spec.checkpoint.startFrom.url

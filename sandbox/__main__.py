@@ -5,7 +5,7 @@ import os
 import sys
 from contextlib import redirect_stdout
 
-from sandbox.kubernetes import control, lifecycle, tools
+from sandbox.kubernetes import control, lifecycle, s3, tools
 from sandbox.kubernetes.layout import NODES, State
 from sandbox.kubernetes.system import SandboxError
 
@@ -31,6 +31,9 @@ def parse_arguments() -> argparse.Namespace:
         commands.add_parser(name, help=summary)
     for name, summary in NODE_COMMANDS.items():
         commands.add_parser(name, help=summary).add_argument("node", choices=NODES)
+    bucket = commands.add_parser("bucket", help="make a bucket flaky, cut it off, or make it well again")
+    bucket.add_argument("name")
+    bucket.add_argument("condition", choices=s3.CONDITIONS)
     return parser.parse_args()
 
 
@@ -49,6 +52,8 @@ def main() -> None:
             with redirect_stdout(sys.stderr):
                 tools.install_from_conda_forge(tools.HELM)
             print(tools.find("helm"))
+        case "bucket":
+            control.ask(state, "bucket", arguments.name, arguments.condition)
         case command if command in NODE_COMMANDS:
             control.ask(state, command, arguments.node)
         case command:

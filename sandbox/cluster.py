@@ -11,8 +11,9 @@ from typing import Any
 import requests
 
 from oarlock.api.base import Json
+from sandbox import buckets
 from sandbox.kubernetes import chart, control, images, lifecycle, tools
-from sandbox.kubernetes.layout import NODES, OPERATOR_NAMESPACE, RELEASE, State
+from sandbox.kubernetes.layout import NODES, OPERATOR_NAMESPACE, RELEASE, S3_ENDPOINT, State
 
 Objects = list[Json]
 
@@ -207,6 +208,17 @@ class Cluster:
         """The claim's files. The path leads through /proc into the sandbox, so never `resolve()` it."""
         volume = self.wait_for(lambda: self.get("pvc", claim)["spec"]["volumeName"], f"claim {claim} to be bound")
         return self.state.volumes / volume
+
+    def make_bucket(self) -> dict[str, str]:
+        """One that is named after the namespace, and the Secret `bucket-keys`. Returns this machine's credentials."""
+        (self.state.buckets / self.namespace).mkdir()
+        secret = {"metadata": {"name": "bucket-keys"}, "stringData": buckets.credentials(S3_ENDPOINT)}
+        self.apply({"apiVersion": "v1", "kind": "Secret", **secret})
+        return buckets.credentials(self.server.replace("https:", "http:"))
+
+    def set_bucket(self, condition: str) -> None:
+        """Well, flaky or cut."""
+        control.ask(self.state, "bucket", self.namespace, condition)
 
     def operator_pods(self) -> Objects:
         operator = self.in_namespace(OPERATOR_NAMESPACE)

@@ -6,6 +6,7 @@ result.losses, result.weights(), result.events
 The ranks get the variables that torchrun and the agent would give them. Using one folder again is a restart.
 """
 
+import contextlib
 import copy
 import json
 import multiprocessing
@@ -20,9 +21,12 @@ from typing import Any, Self
 
 import dill
 import torch.distributed as dist
-from safetensors.torch import load_file
+from safetensors.torch import load
 
 from oarlock.api.base import Json
+from oarlock.formats.bucket.store import BucketStore
+from oarlock.formats.bucket.uploader import METRICS, Uploader
+from oarlock.formats.objects.path import BucketPath
 from oarlock_agent import rundir
 
 Setup = Callable[[], object]
@@ -67,13 +71,18 @@ def job(checkpoint: Json | None = None, top: Json | None = None, **trainer: Any)
         "namespace": "default",
         "gpusPerNode": 0,
         "trainer": {name: value for name, value in fields.items() if value is not None},
-        "checkpoint": {"volume": {"size": "1Gi"}, **(checkpoint or {})},
+        "checkpoint": checkpoint
+        if "storage" in (checkpoint or {})
+        else {"volume": {"size": "1Gi"}, **(checkpoint or {})},
         **(top or {}),
     }
 
 
 def train(job: Json, root: Path, ranks: int = 1, check: bool = True, **options: Any) -> "Run":
-    """Run one attempt to its end. `root` is the volume. With `check`, every rank must exit with 0."""
+    """Run one attempt to its end. `root` is the volume, or holds each pod's own disk if the job has a bucket.
+
+    With `check`, every rank must exit with 0.
+    """
     return start(job, root, ranks, **options).wait(check)
 
 
@@ -129,7 +138,7 @@ class Run:
         self, job: Json, root: Path, ranks: int, nodes: int, attempt: int, setups: list[Setup], env: Json
     ) -> None:
         root.mkdir(parents=True, exist_ok=True)
-        self.root = root
+        self.root, self._url = root, job["checkpoint"].get("storage", {}).get("url")
         self._scratch = tempfile.TemporaryDirectory(prefix="oarlock-run-")
         self._folder = folder = Path(self._scratch.name)
         (folder / "job.json").write_text(json.dumps(job))
@@ -150,9 +159,10 @@ class Run:
                 "TORCHELASTIC_USE_AGENT_STORE": True,
                 "GLOO_SOCKET_IFNAME": "lo",
                 "OARLOCK_JOB_FILE": folder / "job.json",
-                "OARLOCK_CHECKPOINT_DIR": root,
+                **({"OARLOCK_WORK_DIR": root / f"pod-{node}"} if self._url else {"OARLOCK_CHECKPOINT_DIR": root}),
                 "OARLOCK_ATTEMPT": attempt,
                 rundir.RUN_DIR_VARIABLE: folder / f"node-{node}",
+                **{name: value for name, value in os.environ.items() if name.startswith(("AWS_", "AZURE_"))},
                 **env,
             }
             arguments = (
@@ -185,6 +195,9 @@ class Run:
         for process in self.processes:
             process.join()
         self._store = None
+        for disk in self.root.glob("pod-*") if self._url else ():  # as each pod's uploader would
+            with contextlib.suppress(OSError):
+                Uploader(disk, BucketPath.parse(self._url).waiting(3)).send(at_once=True)
         assert not check or not any(self.exit_codes), f"exit codes {self.exit_codes}\n{self.output}"
         return self
 
@@ -213,10 +226,13 @@ class Run:
 
     @property
     def metrics(self) -> list[Json]:
-        """The whole lines of metrics.jsonl, from all attempts on this volume."""
-        path = self.root / "metrics.jsonl"
-        lines = path.read_text().splitlines() if path.exists() else []
-        return [json.loads(line) for line in lines if line.endswith("}")]
+        """The whole lines of metrics.jsonl, from all attempts in this store."""
+        if self._url:
+            folder = BucketPath.parse(self._url) / METRICS
+            paths = [folder / name for name in sorted(folder.walk())]
+        else:
+            paths = list(self.root.glob("metrics.jsonl"))
+        return [json.loads(line) for path in paths for line in path.read_bytes().splitlines() if line.endswith(b"}")]
 
     @property
     def losses(self) -> dict[int, float]:
@@ -224,7 +240,8 @@ class Run:
         return {line["step"]: line["loss"] for line in self.metrics}
 
     def weights(self) -> Any:
-        return load_file(self.root / "final" / "model.safetensors")
+        final = BucketStore(BucketPath.parse(self._url)).model().folder if self._url else self.root / "final"
+        return load((final / "model.safetensors").read_bytes())
 
 
 def forks() -> Any:

@@ -49,8 +49,8 @@ class Attempt:
         self._launcher: subprocess.Popen[bytes] | None = None
         self._matcher: Matcher | None = None
         self._output = AttemptLog()
-        root = settings.checkpoint_dir
-        self._volume = root and VolumeKeeper(root, settings.pod_name, self.number, self._log, self._folder)
+        keeps_logs = settings.checkpoint_dir or settings.work_dir
+        self._volume = keeps_logs and VolumeKeeper(settings, self.number, self._node_rank, self._log, self._folder)
         try:
             self._launch(order, site)
         except (OSError, ValueError) as error:

@@ -34,7 +34,14 @@ _events: collections.deque[dict[str, Any]] = collections.deque(maxlen=16)
 
 def checkpoint_dir() -> Path:
     """The folder that outlives the job's pods. `./checkpoints` when there is none."""
+    if checkpoint_url() and "OARLOCK_CHECKPOINT_DIR" not in os.environ:
+        fail("InvalidConfig", "the job has a bucket, and a folder would go with its pod: save to checkpoint_url()")
     return Path(os.environ.get("OARLOCK_CHECKPOINT_DIR", "checkpoints"))
+
+
+def checkpoint_url() -> str | None:
+    """`checkpoint.storage.url`, without a slash at its end."""
+    return os.environ.get("OARLOCK_CHECKPOINT_URL")
 
 
 def attempt() -> int:

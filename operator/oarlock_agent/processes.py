@@ -12,7 +12,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 _OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
 
 spared: set[int] = set()
-"""Children that belong to no attempt: the standby, while it lives."""
+"""Children that belong to no attempt: the standby and the uploader, while they live."""
 
 
 def adopt_orphans() -> None:

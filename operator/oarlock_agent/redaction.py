@@ -18,6 +18,8 @@ _SHORTEST = 6
 _LARGEST_FILE_BYTES = 4096
 # A variable that comes through envFrom, or from a shell, is known only by its name.
 _SECRET_NAME = re.compile(r"(^|_)(TOKEN|KEY|PASS|PWD|CREDENTIALS?)$|SECRET|PASSWORD|PASSWD|APIKEY")
+_CLOUD_CREDENTIAL = re.compile(r"(AWS|AZURE|GOOGLE)_.*(KEY|KEY_ID|SECRET|TOKEN|CONNECTION_STRING)")
+_KEY_LINE = re.compile(r"[A-Za-z0-9+/]{64}")
 _PASSWORD_IN_URL = re.compile(rb"""(://[^\s/:@"']{0,256}:)[^\s/?#"']{1,1024}@(?!sha256:)""")
 _SECRET_IN_QUERY = re.compile(
     rb"""([?&;](?:[\w-]{0,20}[_-])?(?:password|pwd|token|secret|sig|signature|api_?key)=)[^\s&;"']+""", re.IGNORECASE
@@ -65,8 +67,10 @@ def _escaped(value: str) -> str:
 def _values() -> Iterator[str]:
     from_secrets = os.environ.get("OARLOCK_SECRET_VARIABLES", "").split(",")
     for name, value in os.environ.items():
-        is_secret = name in from_secrets or (
-            _is_named_like_a_secret(name) and not (value[:1] == "/" or value.isdecimal())
+        is_secret = (
+            name in from_secrets
+            or bool(_CLOUD_CREDENTIAL.fullmatch(name))
+            or (_is_named_like_a_secret(name) and not (value[:1] == "/" or value.isdecimal()))
         )
         if found := _CREDENTIALS.search(value):  # Its host stays, which says what failed.
             yield found[1] or found[2] or ""
@@ -74,6 +78,7 @@ def _values() -> Iterator[str]:
         elif is_secret:
             yield value
         yield from _LABELLED.findall(value) if is_secret else ()
+        yield from _KEY_LINE.findall(value.replace("\\n", "\n")) if is_secret else ()  # A private key inside JSON.
     for mount in map(Path, filter(None, os.environ.get("OARLOCK_SECRET_PATHS", "").split(":"))):
         for path in [mount, *mount.glob("[!.]*")]:
             with contextlib.suppress(OSError, ValueError):

@@ -19,10 +19,13 @@ class Settings:
     state_dir: Path
     grace_seconds: float
     checkpoint_dir: Path | None
+    checkpoint_url: str | None
+    work_dir: Path | None
+    """With a bucket, the folder on the pod's disk whose logs are copied there."""
 
     @classmethod
     def from_environment(cls) -> Settings:
-        checkpoint_dir = os.environ.get("OARLOCK_CHECKPOINT_DIR")
+        checkpoint_dir, work_dir = os.environ.get("OARLOCK_CHECKPOINT_DIR"), os.environ.get("OARLOCK_WORK_DIR")
         return cls(
             job_uid=os.environ["OARLOCK_JOB_UID"],
             pod_uid=os.environ["OARLOCK_POD_UID"],
@@ -33,6 +36,8 @@ class Settings:
             state_dir=Path(os.environ["OARLOCK_STATE_DIR"]),
             grace_seconds=float(os.environ["OARLOCK_GRACE_SECONDS"]),
             checkpoint_dir=Path(checkpoint_dir) if checkpoint_dir else None,
+            checkpoint_url=os.environ.get("OARLOCK_CHECKPOINT_URL"),
+            work_dir=Path(work_dir) if work_dir else None,
         )
 
 

@@ -11,10 +11,12 @@ from oarlock_agent import launch, processes, server, warm_start
 from oarlock_agent.attempt import Attempt
 from oarlock_agent.protocol import EXIT_TERMINATED, Action, Order, Report, State
 from oarlock_agent.settings import Settings, say
+from oarlock_agent.uploading import Uploading
 
 _ORDER_POLL_SECONDS = 0.05
 _WORKER_POLL_SECONDS = 0.25
 _LAST_REPORT_SECONDS = 3.0
+_LAST_UPLOAD_SECONDS = 15.0
 
 
 class Supervisor:
@@ -29,6 +31,8 @@ class Supervisor:
         self._attempt: Attempt | None = None
         self._terminated_at: float | None = None
         self._announced_termination = False
+        folder, url = settings.work_dir, settings.checkpoint_url
+        self._uploading = Uploading(folder, url) if folder and url else None
 
     def run(self) -> int:
         alarm = self._listen_for_signals()
@@ -46,6 +50,8 @@ class Supervisor:
                 observed_at = time.monotonic()
                 exit_code = self._step()
                 if exit_code is not None:
+                    if self._uploading:
+                        self._uploading.finish(_LAST_UPLOAD_SECONDS)
                     processes.send(processes.spared, signal.SIGKILL)
                     return exit_code
 
@@ -121,6 +127,8 @@ class Supervisor:
             if order.attempt > self._newest_attempt and self._terminated_at is None:
                 if current is not None:
                     current.discard()
+                if self._uploading:
+                    self._uploading.ensure()
                 self._attempt = Attempt(order, self._settings, self._site)
         elif current is not None and current.number == order.attempt and current.state is not State.IDLE:
             if order.action is Action.SAVE:

@@ -8,9 +8,10 @@ import os
 import threading
 from pathlib import Path
 
-from oarlock_agent import redaction
+from oarlock_agent import kept_files, redaction
 from oarlock_agent.output import Tail
 from oarlock_agent.protocol import VolumeUse
+from oarlock_agent.settings import Settings
 
 _INTERVAL_SECONDS = 2.0
 _INTERVALS_PER_COPY = 10
@@ -18,12 +19,18 @@ _INTERVALS_PER_COPY = 10
 
 
 class VolumeKeeper:
-    """Measures the volume, and copies one attempt's log and stack dumps to it while the pod still lives."""
+    """Measures the volume, and copies one attempt's log and stack dumps to it while the pod still lives.
 
-    def __init__(self, root: Path, pod_name: str, attempt: int, log: Tail, run_dir: Path) -> None:
+    With a bucket they go to the pod's own disk, where its uploader finds them.
+    """
+
+    def __init__(self, settings: Settings, attempt: int, node_rank: int, log: Tail, run_dir: Path) -> None:
+        root = settings.checkpoint_dir or settings.work_dir
+        assert root is not None
         self.use: VolumeUse | None = None
-        self._root, self._pod_name, self._log, self._run_dir = root, pod_name, log, run_dir
-        self._folder = root / "attempts" / str(attempt)
+        self._root, self._pod_name, self._log, self._run_dir = root, settings.pod_name, log, run_dir
+        self._is_volume, self._leads = settings.checkpoint_dir is not None, node_rank == 0
+        self._folder = root / kept_files.ATTEMPTS / str(attempt)
         self._copied_bytes = 0
         self._ending = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -37,13 +44,26 @@ class VolumeKeeper:
         for turn in itertools.count():
             ending = self._ending.wait(_INTERVAL_SECONDS)
             copies = (self._copy_log, self._copy_stacks) if ending or turn % _INTERVALS_PER_COPY == 0 else ()
-            for task in (self._measure, *copies):
+            for task in (self._measure, *copies, *([] if turn else [self._prune])):
                 with contextlib.suppress(OSError):
                     task()
             if ending:
-                return
+                return self._ask_the_uploader(kept_files.FLUSH)
+        return None
+
+    def _prune(self) -> None:
+        if self._leads or not self._is_volume:
+            kept_files.prune(self._root)
+        if self._leads:
+            self._ask_the_uploader(kept_files.PRUNE)
+
+    def _ask_the_uploader(self, request: str) -> None:
+        if not self._is_volume:
+            kept_files.ask(self._root, request)
 
     def _measure(self) -> None:
+        if not self._is_volume:
+            return
         stats = os.statvfs(self._root)
         self.use = VolumeUse((stats.f_blocks - stats.f_bavail) * stats.f_frsize, stats.f_blocks * stats.f_frsize)
 

@@ -21,6 +21,8 @@ HUB_ADDRESS = "10.213.0.1"
 SERVICE_RANGE = "10.215.0.0/24"
 API_SERVICE_ADDRESS = "10.215.0.1"
 DNS_ADDRESS = "10.215.0.10"
+S3_PORT = 9000
+S3_ENDPOINT = f"http://{HUB_ADDRESS}:{S3_PORT}"
 
 
 def node_number(node: str) -> int:
@@ -70,6 +72,11 @@ class State:
     @property
     def volume_mounts(self) -> Path:
         return self.run / "volumes"
+
+    @property
+    def buckets(self) -> Path:
+        """Each folder in it is a bucket of the S3 server."""
+        return self.run / "buckets"
 
     @property
     def pki(self) -> Path:

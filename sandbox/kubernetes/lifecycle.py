@@ -10,9 +10,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from sandbox import buckets
+
 from . import cgroups, chart, containerd, control, images, keeper, tools
-from .layout import CACHE, KUBERNETES_VERSION, REPOSITORY, State
-from .system import SandboxError, last_lines, locked, module_command, spawn, step, wait_until
+from .layout import CACHE, KUBERNETES_VERSION, REPOSITORY, S3_ENDPOINT, State
+from .system import SandboxError, last_lines, locked, module_command, run, spawn, step, wait_until
 
 PRIVATE_TO_NODES = ("/run", "/var/lib", "/var/log")
 
@@ -143,6 +145,14 @@ def _start(state: State, names: dict[str, str]) -> None:
             raise
         state.volumes.symlink_to(f"/proc/{pid}/root{state.volume_mounts}")
         _write_env(state)
+        _offer_bucket(state)
+
+
+def _offer_bucket(state: State) -> None:
+    """The Secret that the examples name."""
+    keys = (f"--from-literal={name}={value}" for name, value in buckets.credentials(S3_ENDPOINT).items())
+    options = (f"--kubeconfig={state.kubeconfig}", f"--cache-dir={state.run / 'kubectl'}")
+    run("kubectl", *options, "create", "secret", "generic", "bucket-keys", *keys, env=tools.environment())
 
 
 def _write_env(state: State) -> None:

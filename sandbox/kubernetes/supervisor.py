@@ -13,6 +13,7 @@ from .api import Api
 from .control_plane import ControlPlane
 from .layout import NODES, State
 from .node import Node
+from .s3 import S3
 from .system import SandboxError, run, wait_until
 
 NODE_COMMANDS = {"cut": Node.cut, "heal": Node.heal, "kill": Node.kill, "revive": Node.revive}
@@ -24,6 +25,7 @@ class Supervisor:
         self._api = Api(state)
         self._control_plane = ControlPlane(state, self._api)
         self._nodes = {name: Node(state, self._api, name) for name in NODES}
+        self._s3 = S3(state)
         self._locks = {name: threading.Lock() for name in NODES}
 
     def start(self, listener: socket.socket, template: Path) -> None:
@@ -32,6 +34,7 @@ class Supervisor:
         credentials.create(self._state, host_port=listener.getsockname()[1])
         storage.share_with_nodes(self._state)
         self._control_plane.start()
+        self._s3.start()
         threading.Thread(target=port_forward.serve, args=(listener,), daemon=True).start()
         storage.Provisioner(self._state, self._api).start()
         for name, node in self._nodes.items():
@@ -42,8 +45,9 @@ class Supervisor:
         wait_until(lambda: self._api.find("/api/v1/namespaces/default/serviceaccounts/default"), "the controllers")
         control.listen(self._state, self._obey)
 
-    def _obey(self, command: str, node: str = "") -> None:
+    def _obey(self, command: str, *words: str) -> None:
         if command in NODE_COMMANDS:
+            (node,) = words
             if node not in NODES:
                 raise SandboxError(f"there is no node {node!r}, only {', '.join(NODES)}")
             with self._locks[node]:
@@ -52,6 +56,8 @@ class Supervisor:
             for name, each in self._nodes.items():
                 with self._locks[name]:
                     each.load_images()
+        elif command == "bucket":
+            self._s3.set(*words)
         elif command == "stop-api":
             self._control_plane.stop_api_server()
         elif command == "start-api":

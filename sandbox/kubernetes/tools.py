@@ -17,15 +17,18 @@ DEBIAN = CACHE / "tools" / "debian"
 PROMETHEUS = CACHE / "tools" / "prometheus"
 PROMTOOL = CACHE / "tools" / "promtool"
 OLDEST_PYTHON = CACHE / "tools" / "python-3.8"
+MINIO = CACHE / "tools" / "minio"
+RCLONE = CACHE / "tools" / "rclone"
 CNI_PLUGINS = RUNTIME / "lib" / "cni"
 
 CONDA_PACKAGES = {
     KUBERNETES: [f"kubernetes-server={KUBERNETES_VERSION}", f"kubernetes-client={KUBERNETES_VERSION}"],
     HELM: ["kubernetes-helm=3"],
     RUNTIME: ["etcd", "coredns", "runc", "cni-plugins", "buildah>=1.43"],
+    MINIO: ["minio-server>=2025"],
 }
 # Debian's Prometheus has no Kubernetes discovery, and conda-forge's no promtool.
-OPTIONAL_CONDA_PACKAGES = {OLDEST_PYTHON: ["python=3.8"], PROMETHEUS: ["prometheus>=2.34"]}
+OPTIONAL_CONDA_PACKAGES = {OLDEST_PYTHON: ["python=3.8"], PROMETHEUS: ["prometheus>=2.34"], RCLONE: ["rclone"]}
 # conda-forge has none of these.
 APT_PACKAGES = ("containerd", "catatonit", "mmdebstrap", "debian-archive-keyring")
 HOST_PROGRAMS = {

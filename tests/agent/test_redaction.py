@@ -54,6 +54,9 @@ def test_a_failure_shows_everything_but_the_secrets(launcher, start, tmp_path):
         ),
         ({"DB": "pg://me:pass@w#ord@host"}, "pg://me:pass@w#ord@host", "pg://me:***@host"),
         ({"REMOTE": "https://ghp_abcdef@host"}, "https://ghp_abcdef@host", "https://***@host"),
+        ({"AWS_ACCESS_KEY_ID": "AKIAEXAMPLE", "AWS_REGION": "eu-west-1"}, "AKIAEXAMPLE/eu-west-1", "***/eu-west-1"),
+        ({"AZURE_STORAGE_ACCOUNT_KEY": "/starts/like/a/path=="}, "key /starts/like/a/path==", "key ***"),
+        ({"GOOGLE_SERVICE_ACCOUNT_KEY": f'{{"private_key": "BEGIN\\n{"k" * 64}\\nEND"}}'}, "k" * 64, "***"),
         ({"AWS_SECRET_ACCESS_KEY": 'ab/c+d"e'}, 'ab%2Fc%2Bd%22e ab/c+d\\"e', "*** ***"),
         (
             {"TLS_KEY": "/certs/tls.key", "MAX_TOKEN": "1000000", "USE_TOKEN": "true"},

@@ -10,8 +10,8 @@ import pytest
 from oarlock.api.status import CheckpointStatus, Phase
 from oarlock.cli.cluster import volume
 from oarlock.formats import files
+from oarlock.formats.folder import FolderWriter
 from oarlock.formats.manifest import Completion, Layout, Manifest
-from oarlock.formats.store import Writer
 from tests.unit import builders
 
 WEIGHTS = bytes(range(256)) * 1000
@@ -30,7 +30,7 @@ def draft_of(writer, salt):
 @pytest.fixture
 def root(tmp_path, monkeypatch):
     root = tmp_path / "volume"
-    writer = Writer.take(root)
+    writer = FolderWriter.take(root)
     layout = Layout(data=2, pipeline=1, tensor=1, zero_stage=2)
     fixed = {"layout": layout, "precision": "fp32", "optimizer": "Adam", "has_all_parameters": True, "state": {}}
     for step, loss in ((10, 2.0), (20, 1.5), (30, 1.75)):
@@ -81,7 +81,7 @@ def test_a_download_is_the_folder_byte_for_byte(oarlock, root, tmp_path, options
 
 def test_a_model_that_later_checkpoints_have_passed_comes_with_a_remark(oarlock, root):
     assert "trained further" not in oarlock("download", "job").err
-    writer = Writer.take(root)
+    writer = FolderWriter.take(root)
     draft, record = draft_of(writer, "40")
     writer.commit(draft, Manifest.read(root / "step-000030-w1").model_copy(update={"step": 40, **record}))
     assert "of step 30, and the job has since been trained further, to step 40" in oarlock("download", "job").err

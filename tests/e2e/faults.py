@@ -10,6 +10,7 @@ from sandbox.kubernetes.layout import OPERATOR_NAMESPACE, RELEASE
 
 FIRST, LAST = 0, 1
 SLOW_FROM = 13
+RELEASE_IN_POD = "/dev/shm/release"
 
 
 def sabotaged(cluster, mounts=(), **fault):

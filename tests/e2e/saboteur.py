@@ -21,7 +21,8 @@ def _is_late():
 def _is_held():
     """Each attempt gets further than the last, and then waits for a stop or for the file `release`."""
     has_come_far = _step >= client.attempt() * int(os.environ["SLOW_FROM"])
-    return has_come_far and not client.stop_requested() and not (client.checkpoint_dir() / "release").exists()
+    release = os.path.join(os.environ.get("OARLOCK_CHECKPOINT_DIR", "/dev/shm"), "release")
+    return has_come_far and not client.stop_requested() and not os.path.exists(release)
 
 
 def _fault():
@@ -37,6 +38,11 @@ def report(step, *arguments, **metrics):
         time.sleep(0.2)
     if not _is_late():
         return
+    if _fault() == "kill-in-save" and client.checkpoint_url() and step == 20:
+        from oarlock.formats.bucket import parts
+
+        put = parts._put
+        parts._put = lambda path, data: (put(path, data), "step-000020" in path.key and fsync(None))[0]
     if _fault() == "crash":
         raise ValueError("an injected crash")
     while _fault() == "hang":

@@ -8,7 +8,7 @@ import pytest
 
 from oarlock.api.job import START_FROM_DIR
 from oarlock.api.quantity import parse_bytes
-from oarlock.formats import store
+from oarlock.formats.folder import history
 from sandbox.jobs import Job, manifest
 from tests.e2e import faults
 from tests.trainer.checkpoints.builders import flip_a_byte
@@ -85,7 +85,7 @@ def test_a_full_disk_shows_in_status_and_as_an_event_and_the_save_is_tried_again
     status = job.wait_until(lambda status: "saving fails" in status["message"], "the message")
     assert "No space left on device" in status["checkpoint"]["error"]
     assert event(job, "CheckpointFailed")["type"] == "Warning"
-    last_good = store.history(job.volume)[0]
+    last_good = history(job.volume)[0]
     assert last_good.step == status["checkpoint"]["latestStep"]
     assert last_good.manifest.content_problem(last_good.folder) is None
     job.wait_until(lambda now: now["progress"]["step"] > status["progress"]["step"], "training to go on")
@@ -100,7 +100,7 @@ def test_a_damaged_checkpoint_and_another_node_count_are_met_on_resume(cluster):
     job = crawling(cluster)
     job.patch(suspend=True)
     job.wait_for_phase("Suspended")
-    newest, before = store.history(job.volume)
+    newest, before = history(job.volume)
     assert newest.step == logged(job)[-1]["step"]
     flip_a_byte(next(newest.folder.glob("*rank_1_*optim_states.pt")))
 

@@ -13,6 +13,8 @@ from sandbox.kubernetes.layout import REPOSITORY
 TINY = yaml.safe_load((REPOSITORY / "examples/tiny.yaml").read_text())["spec"] | {"suspend": True}
 SCRIPT = {"command": ["python3", "train.py"], "suspend": True}
 
+BUCKET = {"url": "s3://bucket/run"}
+
 
 def tiny(**trainer):
     return TINY | {"trainer": TINY["trainer"] | trainer}
@@ -39,6 +41,20 @@ REFUSED = {
     "one-node volume": (
         SCRIPT | {"checkpoint": {"volume": {"size": "1Gi", "accessMode": "ReadWriteOnce"}}},
         "ReadWriteMany",
+    ),
+    "a volume and a bucket": (TINY | {"checkpoint": TINY["checkpoint"] | {"storage": BUCKET}}, "exactly one of volume"),
+    "no store": (TINY | {"checkpoint": {"everySteps": 1}}, "exactly one of volume and storage"),
+    "a web address": (TINY | {"checkpoint": {"storage": {"url": "https://host/a"}}}, "spec.checkpoint.storage.url"),
+    "keys in a URL": (TINY | {"checkpoint": {"storage": {"url": "s3://a:b@c/d"}}}, "spec.checkpoint.storage.url"),
+    "a URL that leaves": (TINY | {"checkpoint": {"storage": {"url": "s3://bucket/a/.."}}}, "no . or .."),
+    "publishing twice": (TINY | {"checkpoint": {"storage": BUCKET, "publish": BUCKET}}, "has its model there already"),
+    "two origins": (
+        TINY | {"checkpoint": {"storage": BUCKET, "startFrom": BUCKET | {"claimName": "a"}}},
+        "exactly one of claimName and url",
+    ),
+    "artifacts of a bucket": (
+        tiny(logging={"trackers": ["wandb"], "artifacts": True}) | {"checkpoint": {"storage": BUCKET}},
+        "spec.trainer.logging.artifacts",
     ),
     "mount of nothing": (SCRIPT | {"mounts": [{"path": "/data"}]}, "spec.mounts[0]"),
     "pattern without step": (SCRIPT | {"recovery": {"progressPattern": r"\d+"}}, "spec.recovery.progressPattern"),
@@ -94,6 +110,14 @@ def test_what_makes_the_run_is_fixed_by_its_first_checkpoint(cluster):
             cluster.patch("tj", "fixed", {"spec": {"trainer": change}})
     with pytest.raises(ClusterError, match="one volume for life"):
         cluster.patch("tj", "fixed", {"spec": {"checkpoint": {"volume": {"storageClassName": "other"}}}})
+
+
+def test_a_job_keeps_its_bucket_but_may_change_its_secret(cluster):
+    cluster.apply(manifest("fixed", **TINY | {"checkpoint": {"storage": BUCKET}}))
+    cluster.patch("tj", "fixed", {"spec": {"checkpoint": {"storage": {"secretName": "other"}}}})
+    for change in ({"storage": {"url": "s3://bucket/other"}}, {"storage": None, **TINY["checkpoint"]}):
+        with pytest.raises(ClusterError, match="one store for life"):
+            cluster.patch("tj", "fixed", {"spec": {"checkpoint": change}})
 
 
 def test_a_field_that_a_jobs_pinned_trainer_lacks_needs_a_newer_image(cluster):

@@ -7,7 +7,7 @@ import pytest
 import tokenizers
 
 from oarlock.api.trainer import Trainer
-from oarlock.formats import store
+from oarlock.formats.folder import history
 from oarlock.formats.manifest import Completion
 from oarlock.formats.tally import Tally
 from oarlock_trainer.data import cache, sources
@@ -68,7 +68,7 @@ def test_a_run_keeps_the_tokens_and_the_config_that_it_began_with_through_later_
     assert "ConfigKept" in reasons(resume(FIRST / "volumes/chat.json", tmp_path / "old", setup=[stop_after(3)]))
     run = record.train(job, tmp_path / "old", FIRST, attempt=3)
     assert "Tokenising" not in run.output and list(run.losses.values()) == pytest.approx(losses, abs=1e-5)
-    assert [entry.step for entry in store.history(run.root)] == [5, 4]
+    assert [entry.step for entry in history(run.root)] == [5, 4]
     assert json.loads((run.root / "final/generation_config.json").read_text())["eos_token_id"] == [256, 257]
     assert Completion.read(run.root / "final").provenance.changes[0].was == "0.1.0"
     assert record.train(job, tmp_path / "new", FIRST).losses[1] != pytest.approx(losses[0], abs=1e-4)
@@ -120,7 +120,7 @@ def test_the_best_evaluation_before_the_upgrade_still_counts(tmp_path):
     first, *others = (root / "metrics.jsonl").read_text().splitlines()
     (root / "metrics.jsonl").write_text("\n".join([json.dumps(json.loads(first) | {"eval_loss": 0.5}), *others, ""]))
     run = record.train(recorded("chat")["job"], root, FIRST, attempt=2)
-    assert (store.history(root)[0].manifest.lowest.step, run.told("checkpoint")[0]["bestStep"]) == (1, None)
+    assert (history(root)[0].manifest.lowest.step, run.told("checkpoint")[0]["bestStep"]) == (1, None)
 
 
 def test_a_run_does_not_go_on_with_another_tokenizer(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from oarlock.formats import store
+from oarlock.formats.folder import history
 from oarlock.formats.manifest import Completion
 from sandbox.harness import LLAMA, job, stop_after, train
 from tests.trainer import specimens as made
@@ -114,7 +114,7 @@ def test_a_resume_tells_of_its_changes_and_every_record_says_what_made_it(projec
         (2, "image", "trainer:1", "trainer:2"),
     ]
     assert (record.trainer["optimizer"]["weightDecay"], record.train.rows) == (0.1, len(CHATS))
-    assert store.history(project.root)[0].manifest.provenance == record
+    assert history(project.root)[0].manifest.provenance == record
 
     top = {"name": "child", "startFromDir": str(project.root)}
     child = project.train(root=project.folder / "child", checkpoint={"startFrom": {"claimName": "a"}}, top=top)

@@ -3,6 +3,7 @@
 import pytest
 
 from oarlock.api.status import Member
+from oarlock.resources import reader
 from oarlock.resources.claim import claim
 from oarlock.resources.merge import merge
 from oarlock.resources.pod import pod
@@ -114,3 +115,26 @@ def test_the_agent_is_told_which_variables_and_files_come_from_secrets():
         "OARLOCK_SECRET_PATHS": "/keys",
     }
     assert told() == {}
+
+
+def test_a_job_with_a_bucket_has_no_claim_and_its_reader_has_its_credentials_and_no_more():
+    template = {"metadata": {"labels": {"azure.workload.identity/use": "true"}}, "spec": {"serviceAccountName": "me"}}
+    spec = {
+        "checkpoint": {"storage": {"url": "s3://bucket/run/", "secretName": "keys"}},
+        "env": [{"name": "SSL_CERT_FILE", "value": "/ca/ca.crt"}],
+        "mounts": [{"secretName": "ca", "path": "/ca"}, {"claimName": "data", "path": "/data"}],
+        "podTemplate": template,
+    }
+    made, main = pod_of(**spec)
+    values = {variable["name"]: variable.get("value") for variable in main["env"]}
+    assert (values["OARLOCK_CHECKPOINT_URL"], "OARLOCK_CHECKPOINT_DIR" in values) == ("s3://bucket/run", False)
+    assert main["envFrom"] == [{"secretRef": {"name": "keys"}}]
+    claims = [one["persistentVolumeClaim"] for one in made["spec"]["volumes"] if "persistentVolumeClaim" in one]
+    assert [one["claimName"] for one in claims] == ["data"]
+
+    theirs = reader.for_bucket(job(**spec), "trainer:1", ["python3"])
+    [container] = theirs["spec"]["containers"]
+    assert (container["envFrom"], spec["env"][0] in container["env"]) == (main["envFrom"], True)
+    assert [mount["mountPath"] for mount in container["volumeMounts"]] == ["/ca"]
+    assert theirs["spec"]["serviceAccountName"] == "me"
+    assert theirs["metadata"]["labels"].keys() - {reader.LABEL} == {"azure.workload.identity/use"}

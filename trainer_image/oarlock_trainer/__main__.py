@@ -21,7 +21,7 @@ def main() -> None:
         environment.prepare(job.gpus_per_node)
         from oarlock_trainer.run import run
 
-        run(job, client.checkpoint_dir())
+        run(job)
     except Fatal as error:
         client.fail(error.reason, str(error))
 

@@ -13,23 +13,28 @@ from oarlock.api.base import Json
 from oarlock.api.trainer import Trainer
 from oarlock.api.trainer_input import TrainerInput
 from oarlock.formats import files, settings
-from oarlock.formats.errors import CheckpointUnusable, Diverged, InvalidConfig
+from oarlock.formats.bucket.store import BucketStore
+from oarlock.formats.errors import CheckpointUnusable, Diverged, InvalidConfig, InvalidData
+from oarlock.formats.objects.errors import Changed
+from oarlock.formats.store import FINAL, Location
 from oarlock_agent import client
-from oarlock_trainer.checkpoints import lineage, resume
+from oarlock_trainer.checkpoints import lineage, publishing, volume
 from oarlock_trainer.checkpoints.checkpointer import Checkpoints
 from oarlock_trainer.data import cache
 from oarlock_trainer.data.cache import TokenSet
 from oarlock_trainer.deepspeed_adapter import startup
 from oarlock_trainer.engines.engine import Engine
 from oarlock_trainer.identity import materials
-from oarlock_trainer.identity.materials import CACHES, Materials, Work
-from oarlock_trainer.model import export, flops
+from oarlock_trainer.identity.materials import Materials, Work
+from oarlock_trainer.identity.pod_copies import PodCopies
+from oarlock_trainer.model import downloads, export, flops
 from oarlock_trainer.parallel.mesh import Mesh
 from oarlock_trainer.reporting.profiling import profiled
 from oarlock_trainer.reporting.progress import Progress
 from oarlock_trainer.reporting.trackers import Trackers
 from oarlock_trainer.runtime import activity, determinism, devices
 from oarlock_trainer.runtime.group import Group
+from oarlock_trainer.runtime.workspace import Workspace, in_bucket
 from oarlock_trainer.step.setup import Step
 from oarlock_trainer.training.evaluation import Evaluator
 from oarlock_trainer.training.loop import Loop
@@ -37,12 +42,12 @@ from oarlock_trainer.training.loop import Loop
 log = logging.getLogger(__name__)
 
 
-def run(job: TrainerInput, root: Path) -> None:
+def run(job: TrainerInput) -> None:
     with determinism.enforced() if job.trainer.deterministic else contextlib.nullcontext():
-        _run(job, root)
+        _run(job, Workspace.of(job.checkpoint))
 
 
-def _run(job: TrainerInput, root: Path) -> None:
+def _run(job: TrainerInput, workspace: Workspace) -> None:
     group = startup.join(job.gpus_per_node)
     spec = settings.reconciled(job.trainer, devices.default_precision(group.device))
     devices.check_precision(group.device, str(spec.precision))
@@ -52,50 +57,86 @@ def _run(job: TrainerInput, root: Path) -> None:
     if job.checkpoint.keep_best and not spec.data.eval:
         raise InvalidConfig("checkpoint.keepBest goes by evaluation loss, and needs trainer.data.eval")
 
-    def gather() -> Materials:
-        with _room_on_volume(job, root):
-            return materials.gather(job, spec, root, group.size)
-
-    found = group.by_leader(gather)
-    total_steps = found.provenance.total_steps
+    group.by_leader(lambda: _prove_buckets(job, workspace))
+    copies = PodCopies(spec, workspace.bucket, workspace.folder, group) if workspace.bucket else None
+    if copies:
+        with _room_on_disk(job, workspace):
+            copies.fetch_ahead()
+    found = group.by_leader(_room_on_disk(job, workspace)(lambda: materials.gather(job, spec, workspace, group.size)))
+    total_steps, finished, checkpoints = found.provenance.total_steps, True, None
     if found.work is Work.NONE:
-        log.info(f"The model in {root / 'final'} has had its {total_steps} steps. A job with more trains it further.")
+        log.info(
+            f"The model in {workspace.store.root} has had its {total_steps} steps. A job with more trains it further."
+        )
         client.report(total_steps, total_steps=total_steps)
     else:
-        checkpoints = Checkpoints(job, root, found.fingerprint, total_steps, found.provenance)
-        if group.leads:
-            cache.remove_unused(root / CACHES, found.caches_in_use)
+        checkpoints = Checkpoints(job, workspace, found.fingerprint, total_steps, found.provenance)
+        if copies:
+            with _room_on_disk(job, workspace):
+                found = copies.spread(found, checkpoints.check_current)
+        elif group.leads:
+            cache.remove_unused(workspace.caches, found.caches_in_use)
+            downloads.remove_unused(workspace.caches, found.blueprint.folders)
         try:
-            _train(job, spec, root, group, checkpoints, found)
+            finished = _train(job, spec, workspace, group, checkpoints, found)
         except Diverged:
             checkpoints.close()  # All ranks are here, and the save in flight is from before it.
             raise
         checkpoints.close()
+    if finished and (target := job.checkpoint.publish):
+        group.by_leader(lambda: _publish_copy(workspace.folder / FINAL, target.url, checkpoints))
     group.leave()
 
 
+def _prove_buckets(job: TrainerInput, workspace: Workspace) -> None:
+    """Now, and not after hours of tokenising or training."""
+    if workspace.bucket:
+        BucketStore(workspace.bucket).prove()
+    if job.checkpoint.publish:
+        publishing.prepare(in_bucket(job.checkpoint.publish.url))
+
+
+def _publish_copy(final: Path, url: str, checkpoints: Checkpoints | None) -> None:
+    check_current = checkpoints.check_current if checkpoints else lambda: None
+    with activity.watch(f"Publishing the model to {url}"):
+        _tell_of_model(activity.during(lambda: publishing.publish(final, in_bucket(url), check_current)))
+
+
+def _tell_of_model(folder: Location) -> None:
+    log.info(f"The model is in {folder}")
+    if not isinstance(folder, Path):
+        client.event("Published", f"The model is in {folder}", warning=False)
+
+
 @contextlib.contextmanager
-def _room_on_volume(job: TrainerInput, root: Path) -> Iterator[None]:
+def _room_on_disk(job: TrainerInput, workspace: Workspace) -> Iterator[None]:
     """A download's or a cache's size is known only once it is there. A claim that may grow is asked to double."""
+    root, claim = workspace.folder, job.checkpoint.volume
     try:
         yield
+    except Changed as error:
+        raise InvalidData(str(error)) from None
     except OSError as error:
         if error.errno in files.FORBIDDEN and Path(str(error.filename)).is_relative_to(root):
-            raise resume.not_writable(root, error) from None
+            raise volume.not_writable(root, error) from None
         if error.errno not in files.FULL:
             raise
-        if job.checkpoint.volume.max_size:
+        if claim and claim.max_size:
             client.need_volume_bytes(2 * shutil.disk_usage(root).total)
             raise
+        disk = "the checkpoint volume" if claim else "the pod's disk"
+        advice = "Give it more room" if claim else "Ask for that much in resources.requests.ephemeral-storage"
         raise InvalidConfig(
-            "the checkpoint volume is too small for the downloaded model and the tokenised data, which take "
-            "4 bytes a token. Give it more room."
+            f"{disk} is too small for the downloaded model and the tokenised data, which take 4 bytes a token. "
+            f"{advice}."
         ) from None
 
 
 def _train(
-    job: TrainerInput, spec: Trainer, root: Path, group: Group, checkpoints: Checkpoints, found: Materials
-) -> None:
+    job: TrainerInput, spec: Trainer, workspace: Workspace, group: Group, checkpoints: Checkpoints, found: Materials
+) -> bool:
+    """Whether the run has come to its end."""
+    root, caches = workspace.folder, workspace.caches
     blueprint, precision, gpu = found.blueprint, str(spec.precision), devices.is_gpu(group.device)
     train, held_out, total_steps = found.provenance.train, found.provenance.eval, found.provenance.total_steps
     hidden_size = getattr(blueprint.config.get_text_config(), "hidden_size", 1024)
@@ -105,11 +146,13 @@ def _train(
 
     with activity.watch("Building the model"):
         engine = Engine(resolved, group, blueprint, with_weights=not checkpoints.has_weights)
-    evaluator = Evaluator(spec, TokenSet(root / CACHES / held_out.cache), group) if held_out else None
+    evaluator = Evaluator(spec, TokenSet(caches / held_out.cache), group) if held_out else None
     eval_set = f"{evaluator.count} samples of {held_out.label}" if evaluator and held_out else None
     start = checkpoints.restore(engine.state, eval_set)
     if found.work is Work.EVALUATE and start.step != total_steps:
-        raise CheckpointUnusable(f"{root} holds the finished model, but no whole checkpoint of it to evaluate")
+        raise CheckpointUnusable(
+            f"{workspace.store.root} holds the finished model, but no whole checkpoint of it to evaluate"
+        )
     if group.leads and (changes := lineage.beside_the_layout(found.changes)):
         message = f"After step {start.step}, {lineage.described(changes)}"
         client.event("SettingsChanged", message, warning=bool(lineage.shaping(changes)))
@@ -117,8 +160,8 @@ def _train(
         f"Training {flops.parameters(engine.whole_model, trained=True):,} parameters from step {start.step} to "
         f"{total_steps}: world size {group.size}, {group.device.type}, {precision}, ZeRO {spec.zero.stage}"
     )
-    samples = TokenSet(root / CACHES / train.cache)
-    step = Step(spec, engine, group, blueprint, samples, root / CACHES, start.state.get("paths"))
+    samples = TokenSet(caches / train.cache)
+    step = Step(spec, engine, group, blueprint, samples, caches, start.state.get("paths"))
 
     trackers = Trackers(job, root, start.step) if group.leads else None
     if trackers and spec.logging.artifacts:
@@ -131,7 +174,7 @@ def _train(
         step=step,
         evaluator=evaluator,
         checkpoints=checkpoints,
-        progress=Progress(root, group, total_steps, checkpoints.writer, trackers),
+        progress=Progress(workspace, group, total_steps, checkpoints.writer, trackers),
         start=start,
         cost=flops.cost(engine.whole_model, blueprint.config),
         vocabulary_size=blueprint.vocabulary_size,
@@ -139,9 +182,9 @@ def _train(
     )
 
     def write_final(folder: Path) -> None:
-        state = engine.full_state()
+        state, for_bucket = engine.full_state(), bool(job.checkpoint.storage or job.checkpoint.publish)
         if group.leads:
-            export.write(folder, state, spec, blueprint, devices.DTYPES[precision], train.stop_tokens)
+            export.write(folder, state, spec, blueprint, devices.DTYPES[precision], train.stop_tokens, for_bucket)
 
     traces = root / "profiles" / f"attempt-{client.attempt()}"
     with contextlib.closing(trackers) if trackers else contextlib.nullcontext():
@@ -154,8 +197,10 @@ def _train(
                 loop.end_without_steps(evaluates=found.work is Work.EVALUATE or not checkpoints.is_evaluated)
             client.report(total_steps, total_steps=total_steps)
         if finished and found.work is Work.TRAIN:
-            checkpoints.publish_final(total_steps, write_final)
-            log.info(f"The model is in {root / 'final'}")
+            final = checkpoints.publish_final(total_steps, write_final)
+            if group.leads:
+                _tell_of_model(final)
+    return finished
 
 
 def _keep(path: Path, content: Json) -> None:

@@ -13,7 +13,7 @@ from oarlock_trainer.runtime import environment
 
 def preload(gpus_per_node: int, model_types: Iterable[str] = ("llama",), lora: bool = False) -> None:
     environment.prepare(gpus_per_node)
-    for name in ("oarlock_trainer.run", *(["peft"] if lora else [])):
+    for name in ("oarlock_trainer.run", "obstore", *(["peft"] if lora else [])):
         importlib.import_module(name)
     import transformers
     from transformers.conversion_mapping import get_checkpoint_conversion_mapping

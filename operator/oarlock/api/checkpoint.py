@@ -1,10 +1,12 @@
-"""`spec.checkpoint`: the volume, and when to save and what to keep on it."""
+"""`spec.checkpoint`: the volume or bucket, and when to save and what to keep there."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from oarlock.api.additions import Added
 from oarlock.api.base import ApiModel, ObjectName, Quantity, Rule, immutable
+from oarlock.api.storage import URL_STAYS_INSIDE, Storage, UrlOrGlob
 
 SubPath = Annotated[str, Field(min_length=1, max_length=512)]
 
@@ -60,8 +62,10 @@ class Volume(ApiModel):
 class StartFrom(ApiModel):
     """Another job's checkpoint to start from, as long as this job has none of its own. Built-in trainer only."""
 
-    claim_name: ObjectName
-    """The other job's claim. It is mounted read-only."""
+    claim_name: ObjectName | None = None
+    """The other job's claim. It is mounted read-only. Set exactly one of claimName and url."""
+    url: Annotated[UrlOrGlob | None, Added(2)] = None
+    """The other job's checkpoint.storage.url, or a glob that matches it alone. It is only read."""
     sub_path: SubPath | None = None
     """The other job's folder inside the claim."""
     step: Literal["Latest", "Best"] | int = "Latest"
@@ -70,6 +74,9 @@ class StartFrom(ApiModel):
     """Weights starts a new run at step 0. All also takes the optimizer, step, random state and data position."""
 
     rules = (
+        Rule("has(self.claimName) != has(self.url)", "set exactly one of claimName and url"),
+        Rule("!has(self.subPath) || has(self.claimName)", "subPath needs claimName", ".subPath"),
+        URL_STAYS_INSIDE,
         _SUB_PATH_STAYS_INSIDE,
         Rule(
             "type(self.step) == int ? self.step > 0 : (self.step == 'Latest' || self.step == 'Best')",
@@ -78,11 +85,19 @@ class StartFrom(ApiModel):
         ),
     )
 
+    @property
+    def source(self) -> str:
+        return self.url or "/".join(filter(None, (self.claim_name, self.sub_path)))
+
 
 class Checkpoint(ApiModel):
-    """Where checkpoints go. All but volume is for the built-in trainer."""
+    """Where checkpoints go. Set exactly one of volume and storage. All else is for the built-in trainer."""
 
-    volume: Volume
+    volume: Volume | None = None
+    storage: Annotated[Storage | None, Added(2)] = None
+    """A bucket in the place of a volume. The job then has no claim."""
+    publish: Annotated[Storage | None, Added(2)] = None
+    """For a job with a volume: a bucket that gets a copy of final/."""
     every_steps: Annotated[int, Field(ge=1)] | None = None
     """Save at every multiple of this step count."""
     every_seconds: Annotated[int, Field(ge=1)] | None = None
@@ -93,3 +108,19 @@ class Checkpoint(ApiModel):
     """How many checkpoints with the lowest evaluation loss to keep besides. If left out, one, where
     trainer.evaluation.everySteps is set and the volume has room for it."""
     start_from: StartFrom | None = None
+
+    rules = (
+        Rule("has(self.volume) != has(self.storage)", "set exactly one of volume and storage"),
+        Rule("!has(self.publish) || has(self.volume)", "a job with storage has its model there already", ".publish"),
+        Rule(
+            "has(self.storage) == has(oldSelf.storage) && "
+            "(!has(self.storage) || self.storage.url == oldSelf.storage.url)",
+            "a job keeps one store for life; a new job can go on from this one's with checkpoint.startFrom",
+            ".storage",
+        ),
+    )
+
+    @property
+    def secret_name(self) -> str | None:
+        bucket = self.storage or self.publish
+        return bucket.secret_name if bucket else None

@@ -144,10 +144,9 @@ class TrainingJob(ApiModel):
 
     @property
     def claim_name(self) -> str | None:
-        if self.spec.checkpoint is None:
-            return None
-        return self.spec.checkpoint.volume.existing_claim or f"{self.metadata.name}-checkpoints"
+        volume = self.spec.volume
+        return None if volume is None else volume.existing_claim or f"{self.metadata.name}-checkpoints"
 
     @property
     def makes_claim(self) -> bool:
-        return self.spec.checkpoint is not None and self.spec.checkpoint.volume.existing_claim is None
+        return self.spec.volume is not None and self.spec.volume.existing_claim is None

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from oarlock.api.base import ApiModel, Rule
-from oarlock.api.checkpoint import Checkpoint
+from oarlock.api.checkpoint import Checkpoint, Volume
 from oarlock.api.parallel import replica_ranks_in_cel
 from oarlock.api.pod import EnvVar, Mount, PodTemplate, Resources
 from oarlock.api.recovery import Recovery
@@ -82,29 +82,40 @@ class TrainingJobSpec(ApiModel):
         ),
         Rule("has(self.command) || size(self.args) == 0", "args needs command", ".args"),
         Rule("!has(self.minNodes) || self.minNodes <= self.nodes", "minNodes must not be above nodes", ".minNodes"),
-        Rule("!has(self.trainer) || has(self.checkpoint)", "the trainer needs checkpoint.volume", ".checkpoint"),
+        Rule(
+            "!has(self.trainer) || has(self.checkpoint)",
+            "the trainer needs checkpoint.volume or checkpoint.storage",
+            ".checkpoint",
+        ),
         Rule(
             "has(self.checkpoint) == has(oldSelf.checkpoint)",
-            "checkpoint cannot be added or removed: a job keeps one volume for life",
+            "checkpoint cannot be added or removed: a job keeps one store for life",
             ".checkpoint",
         ),
         Rule(
             "has(self.trainer) || !has(self.checkpoint) || !(has(self.checkpoint.everySteps) || "
-            "has(self.checkpoint.everySeconds) || has(self.checkpoint.startFrom) || "
+            "has(self.checkpoint.everySeconds) || has(self.checkpoint.startFrom) || has(self.checkpoint.publish) || "
             "self.checkpoint.keepLast != 2 || (has(self.checkpoint.keepBest) && self.checkpoint.keepBest != 0))",
-            "a command saves and resumes by itself: set only checkpoint.volume",
+            "a command saves and resumes by itself: set only checkpoint.volume or checkpoint.storage",
             ".checkpoint",
         ),
         Rule(
-            "self.nodes == 1 || !has(self.checkpoint) || !has(self.checkpoint.volume.accessMode) || "
-            "self.checkpoint.volume.accessMode == 'ReadWriteMany'",
+            "self.nodes == 1 || !has(self.checkpoint) || !has(self.checkpoint.volume) || "
+            "!has(self.checkpoint.volume.accessMode) || self.checkpoint.volume.accessMode == 'ReadWriteMany'",
             "several nodes need a ReadWriteMany volume",
             ".checkpoint.volume.accessMode",
         ),
         Rule(
-            "!has(self.checkpoint) || !self.mounts.exists(mount, mount.path in ['/checkpoints', '/checkpoints/'])",
+            "!has(self.checkpoint) || !has(self.checkpoint.volume) || "
+            "!self.mounts.exists(mount, mount.path in ['/checkpoints', '/checkpoints/'])",
             "/checkpoints is where checkpoint.volume is mounted",
             ".mounts",
+        ),
+        Rule(
+            "!has(self.trainer) || !has(self.checkpoint) || !has(self.checkpoint.storage) || "
+            "!has(self.trainer.logging) || !has(self.trainer.logging.artifacts) || !self.trainer.logging.artifacts",
+            "W&B copies an artifact from a folder, and a checkpoint in a bucket has none: use checkpoint.volume",
+            ".trainer.logging.artifacts",
         ),
         Rule(
             "!has(self.trainer) || !has(self.recovery.progressPattern)",
@@ -151,6 +162,14 @@ class TrainingJobSpec(ApiModel):
             "deepspeed without --node_rank would train one model per pod; write [torchrun, SCRIPT]",
         ),
     )
+
+    @property
+    def volume(self) -> Volume | None:
+        return self.checkpoint.volume if self.checkpoint else None
+
+    @property
+    def storage_url(self) -> str | None:
+        return self.checkpoint.storage.url.rstrip("/") if self.checkpoint and self.checkpoint.storage else None
 
     @property
     def has_standby(self) -> bool:

@@ -95,10 +95,12 @@ class Progress(StatusModel):
 
 
 class CheckpointStatus(StatusModel):
-    """What is on the volume."""
+    """What is on the volume or in the bucket."""
 
     claim_name: str | None = None
     """The claim mounted at /checkpoints."""
+    url: str | None = None
+    """The folder in a bucket, for a job with checkpoint.storage."""
     latest_step: int | None = None
     """The step that the next attempt starts from."""
     latest_time: Time | None = None

@@ -21,13 +21,13 @@ class Model(ApiModel):
     """The model: pretrained, by nameOrPath, or new, from config alone. No code of the model's own is ever run."""
 
     name_or_path: Text | None = None
-    """A name on the Hugging Face hub, or the path of a folder in the pod."""
+    """A name on the Hugging Face hub, the path of a folder in the pod, or the URL of one in a bucket."""
     revision: Text = "main"
     """The hub model's branch, tag or commit."""
     config: Json = Field(default_factory=dict)
     """Values for the model's config.json. Without nameOrPath it needs model_type, and weights start at random."""
     tokenizer: Text | None = None
-    """A tokenizer's hub name or folder. If left out, the model's own, or a byte-level one for a new model."""
+    """A tokenizer's hub name, folder or URL. If left out, the model's own, or a byte-level one for a new model."""
     chat_template: Annotated[Annotated[str, Field(min_length=1, max_length=65536)] | None, Added(2)] = None
     """A Jinja chat template, or the path of a file with one. It replaces the tokenizer's, in final/ too."""
 
@@ -52,7 +52,8 @@ class Data(ApiModel):
     """Text, JSON, CSV, Parquet or Arrow, with rows of text, prompt and completion, chats, instructions or tokens."""
 
     train: Text
-    """A file, a folder, a glob, or a hub data set as owner/name[:subset][@split][#revision]."""
+    """A file, a folder or a glob, as a path or a bucket's URL. Or a hub data set, as
+    owner/name[:subset][@split][#revision]."""
     eval: Text | None = None
     """The evaluation set, in the same forms. The split of a hub data set is validation if left out."""
     text_field: Text = "text"

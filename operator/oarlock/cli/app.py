@@ -79,6 +79,7 @@ def check(
         int, typer.Option(parser=options.memory_bytes, metavar="SIZE", help="Of one GPU, for the advice.")
     ] = "80GB",  # type: ignore[assignment]
     data: Annotated[bool, typer.Option("--data", help="Also read the data, and show what would be learned.")] = False,
+    storage: Annotated[bool, typer.Option("--storage", help="Also try the job's bucket, as its start would.")] = False,
     mount: options.Mounts = None,
     output: options.Output = Format.TEXT,
 ) -> None:
@@ -86,7 +87,7 @@ def check(
     from oarlock.cli import check
     from oarlock.cli.local.container import given_folders
 
-    chosen = check.Options(estimate, parameters, gpu_memory, data, given_folders(mount or []))
+    chosen = check.Options(estimate, parameters, gpu_memory, data, given_folders(mount or []), storage)
     if not check.check(files, chosen, output is Format.JSON):
         raise typer.Exit(EXIT_FAILED)
 
@@ -121,13 +122,14 @@ def logs(
     claim: options.Claim = None,
     sub_path: options.SubPath = None,
     image: options.Image = None,
+    url: options.Url = None,
 ) -> None:
     """Print all nodes' output as one stream, or that of a failed attempt."""
     if follow + failed + (attempt is not None) > 1:
         raise typer.BadParameter("give only one of --follow, --failed and --attempt")
     from oarlock.cli.cluster import logs, volume
 
-    chosen = logs.Options(attempt, failed, node, tail, timestamps, volume.Whereabouts(claim, sub_path, image))
+    chosen = logs.Options(attempt, failed, node, tail, timestamps, volume.Whereabouts(claim, sub_path, image, url))
     (logs.follow if follow else logs.show)(Kubectl(namespace, context, kubeconfig), name, chosen)
 
 
@@ -172,15 +174,16 @@ def checkpoints(
     claim: options.Claim = None,
     sub_path: options.SubPath = None,
     image: options.Image = None,
+    url: options.Url = None,
 ) -> None:
     """List a job's checkpoints, also after it is deleted."""
-    if (not name) == (folder is None):
-        raise typer.BadParameter("give either a job's name or --dir")
+    if bool(name or url) == (folder is not None):
+        raise typer.BadParameter("give either a job's name or --dir or --url")
     from oarlock.cli.cluster import checkpoints, volume
 
     if folder is not None:
         return checkpoints.show(volume.on_this_machine(folder), output is Format.JSON)
-    kubectl, whereabouts = Kubectl(namespace, context, kubeconfig), volume.Whereabouts(claim, sub_path, image)
+    kubectl, whereabouts = Kubectl(namespace, context, kubeconfig), volume.Whereabouts(claim, sub_path, image, url)
     with volume.opened(kubectl, str(name), whereabouts) as opened:
         return checkpoints.show(opened, output is Format.JSON)
 
@@ -197,7 +200,7 @@ def download(
             help="final, latest, best or a number. By default final if it is there, or else latest.",
         ),
     ] = None,
-    path: Annotated[str | None, typer.Option(help="Instead, any file or folder on the volume.")] = None,
+    path: Annotated[str | None, typer.Option(help="Instead, any file or folder in the job's store.")] = None,
     to: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Where it goes. By default ./NAME.")] = None,
     output: options.Output = Format.TEXT,
     namespace: options.Namespace = None,
@@ -206,13 +209,14 @@ def download(
     claim: options.Claim = None,
     sub_path: options.SubPath = None,
     image: options.Image = None,
+    url: options.Url = None,
 ) -> None:
     """Copy a job's model or a checkpoint to this machine, and verify it."""
     if step and path:
         raise typer.BadParameter("give only one of --step and --path")
     from oarlock.cli.cluster import download, volume
 
-    kubectl, whereabouts = Kubectl(namespace, context, kubeconfig), volume.Whereabouts(claim, sub_path, image)
+    kubectl, whereabouts = Kubectl(namespace, context, kubeconfig), volume.Whereabouts(claim, sub_path, image, url)
     with volume.opened(kubectl, name, whereabouts) as opened:
         download.download(opened, step, path, to or Path(name), output is Format.JSON)
 

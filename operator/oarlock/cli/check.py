@@ -11,9 +11,11 @@ from oarlock.cli.manifests import documents, validation
 from oarlock.cli.manifests.documents import Document, Problem
 from oarlock.cli.sizing import advice, counting
 from oarlock.cli.sizing.estimate import Parameters
-from oarlock.cli.terminal import print_json, print_table, printable, size_text
+from oarlock.cli.terminal import UserError, print_json, print_table, printable, size_text
 from oarlock.formats.errors import Fatal
 from oarlock.formats.tally import DataReport
+
+_BUCKET_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Options:
     gpu_bytes: int
     data: bool = False
     mounts: dict[str, Path] = field(default_factory=dict)
+    storage: bool = False
 
 
 @dataclass
@@ -34,6 +37,7 @@ class Finding:
     sizes: advice.Sizes | None = None
     skipped: str | None = None
     sets: list[DataReport] | None = None
+    proven_url: str | None = None
 
     @property
     def valid(self) -> bool:
@@ -61,6 +65,11 @@ def _examine_file(file: str, options: Options) -> list[Finding]:
 def _examine(document: Document, beside: list[Document], options: Options) -> Finding:
     verdict = validation.validate(document)
     finding = Finding(document.file, document.name, verdict.problems)
+    if verdict.job is not None and options.storage:
+        try:
+            finding.proven_url = _prove_bucket(verdict.job.spec)
+        except (Fatal, OSError) as error:
+            finding.problems.append(validation.blame(document, f"checkpoint: {error}"))
     if verdict.job is not None and options.data:
         try:
             finding.sets = data_check.read(verdict.job, beside, options.mounts)
@@ -78,6 +87,17 @@ def _examine(document: Document, beside: list[Document], options: Options) -> Fi
     return finding
 
 
+def _prove_bucket(spec: TrainingJobSpec) -> str:
+    from oarlock.formats.bucket.store import BucketStore
+    from oarlock.formats.objects.path import BucketPath
+
+    bucket = spec.checkpoint.storage or spec.checkpoint.publish if spec.checkpoint else None
+    if bucket is None:
+        raise UserError("--storage is for jobs with checkpoint.storage or checkpoint.publish")
+    BucketStore(BucketPath.parse(bucket.url).waiting(_BUCKET_SECONDS)).prove()
+    return bucket.url
+
+
 def _parameters(spec: TrainingJobSpec, given: int | None) -> Parameters:
     if given is not None:
         return Parameters(given, given, "as given, and all counted as trained")
@@ -91,6 +111,8 @@ def _print(finding: Finding) -> None:
         print(printable(str(problem)))
     if finding.valid:
         print(f"{finding.file}: {finding.name} is valid")
+    if finding.proven_url:
+        print(f"  {finding.proven_url} lets you list, read, write and delete, and honours create-if-absent")
     for report in finding.sets or ():
         data_check.show(report)
     if finding.skipped:

@@ -52,6 +52,12 @@ def step_choice(text: str) -> str:
     return text.lower()
 
 
+def _url(text: str) -> str:
+    if not text.startswith(("s3://", "gs://", "az://")):
+        raise typer.BadParameter("write it as in s3://bucket/runs/llama, or with gs:// or az://")
+    return text.rstrip("/")
+
+
 def _job_name(text: str | None) -> str | None:
     """Also as kubectl prints it, after its kind."""
     return text and re.sub(r"^(tj|trainingjobs?(\.oarlock\.dev)?)/", "", text)
@@ -80,4 +86,13 @@ Kubeconfig = Annotated[str | None, typer.Option(help="As for kubectl.")]
 
 Claim = Annotated[str | None, typer.Option(help="The existingClaim of a job that is deleted.")]
 SubPath = Annotated[str | None, typer.Option(help="The job's folder in that claim.")]
+Url = Annotated[
+    str | None,
+    typer.Option(
+        "--url",
+        parser=_url,
+        metavar="URL",
+        help="Read this bucket with your own credentials, as for a job that is deleted.",
+    ),
+]
 Image = Annotated[str | None, typer.Option(help="Read the volume with this image's python3.")]

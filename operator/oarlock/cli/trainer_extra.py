@@ -15,16 +15,17 @@ def is_installed() -> bool:
 
 def prepare() -> None:
     """Before the first import of a library that the trainer uses."""
-    from oarlock_trainer.runtime import environment
+    from oarlock_trainer.runtime import environment, workspace
 
     environment.prepare(gpus_per_node=0)
+    workspace.OUTAGE_SECONDS = 5  # Somebody is waiting.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 
 
-def fetch_tokenizer(name: str, scratch: Path) -> Path:
-    from oarlock_trainer.model import hub
+def fetch_small_files(name: str, scratch: Path) -> Path:
+    from oarlock_trainer.model import downloads
 
-    return hub.fetch("the tokenizer", name, "main", scratch, weights=False).folder
+    return downloads.fetch("trainer.model", name, "main", scratch, weights=False).folder
 
 
 def count_parameters(spec: Trainer, scratch: Path) -> tuple[int, int]:

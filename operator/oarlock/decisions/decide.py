@@ -42,7 +42,7 @@ def _take_in(draft: Draft) -> None:
     members.record_pods(draft)
     avoidance.expire(draft)
     gangs.leave_if_passed_over(draft)
-    progress.name_the_claim(draft)
+    progress.name_the_store(draft)
     if draft.group.current is not None:
         progress.absorb_reports(draft)
         goodput.book_steps(draft)

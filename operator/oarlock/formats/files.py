@@ -2,12 +2,15 @@
 
 import errno
 import os
-from collections.abc import Callable, Iterator
+import shutil
+import uuid
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, Protocol
 
 import xxhash
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from oarlock.api.base import ApiModel
 
@@ -27,9 +30,16 @@ class FileRecord(ApiModel):
 
     size: int
     xxh128: str
+    part_bytes: int | None = Field(None, exclude_if=lambda value: value is None)
+    parts: list[str] | None = Field(None, exclude_if=lambda value: value is None)
+    """In a bucket, the XXH3-64 of each part."""
 
 
-class Sink:
+class Sink(Protocol):
+    def write(self, data: bytes | memoryview, /) -> int: ...
+
+
+class _FileSink:
     """A write-only stream that checksums what passes.
 
     It keeps an I/O error for later, because torch.save would bury it under an error of its own.
@@ -67,12 +77,34 @@ class Sink:
 def write_durably(path: Path, produce: Callable[[Sink], object]) -> FileRecord:
     """Create `path` with what `produce` writes, and return once that is on disk."""
     with _opened(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as descriptor:
-        sink = Sink(descriptor)
+        sink = _FileSink(descriptor)
         produce(sink)
         if sink.error:
             raise sink.error
         os.fsync(descriptor)
     return sink.record()
+
+
+def write_pieces(path: Path, pieces: Iterable[bytes | memoryview]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        file.writelines(pieces)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def replacing(folder: Path) -> Iterator[Path]:
+    """A draft that takes the place of `folder` once it is filled. Earlier drafts of it go first, to make room."""
+    for debris in (folder, *folder.parent.glob(f"{folder.name}.*.draft")):
+        shutil.rmtree(debris, ignore_errors=True)
+    draft = folder.with_name(f"{folder.name}.{uuid.uuid4().hex[:8]}.draft")
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def sync(path: Path) -> None:
@@ -81,7 +113,8 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
 
 
-def measure(path: Path) -> FileRecord:
+def measure(path: Any) -> FileRecord:
+    """Of a path, or of anything else that opens like one."""
     digest = xxhash.xxh3_128()
     size, chunk = 0, memoryview(bytearray(CHUNK_BYTES))
     with path.open("rb", buffering=0) as file:
@@ -101,7 +134,7 @@ def size_problem(path: Path, expected: FileRecord) -> str | None:
 
 def content_problem(path: Path, expected: FileRecord) -> str | None:
     try:
-        return None if measure(path) == expected else f"{path.name} does not match its checksum"
+        return None if measure(path).xxh128 == expected.xxh128 else f"{path.name} does not match its checksum"
     except MISSING:
         return f"{path.name} is missing"
     except OSError as error:

@@ -10,6 +10,7 @@ from pydantic import ConfigDict, ValidationError
 
 from oarlock.api.base import ApiModel, Json
 from oarlock.formats import files
+from oarlock.formats.objects.path import BucketPath
 from oarlock.formats.provenance import Provenance
 
 # Raise it only for a change that an older trainer would misread.
@@ -50,19 +51,60 @@ class Lowest(ApiModel):
     loss: float
 
 
-class Record(ApiModel):
-    """A JSON file that lists the other files of its folder, and carries a checksum of its own content."""
+class Sealed(ApiModel):
+    """A JSON file that carries a checksum of its own content."""
 
     model_config = ConfigDict(extra="ignore")
     file_name: ClassVar[str]
 
     format_version: int = FORMAT_VERSION
+
+    def text(self) -> bytes:
+        content = as_stored(self.model_dump(by_alias=True))
+        return json.dumps({**content, "checksum": checksum(content)}, indent=1).encode() + b"\n"
+
+    @classmethod
+    def parse(cls, text: bytes, where: object) -> Self:
+        try:
+            content = json.loads(text)
+        except ValueError as error:
+            raise Damaged(f"{cls.file_name} cannot be read: {error}") from None
+        if not isinstance(content, dict) or content.pop("checksum", None) != checksum(content):
+            raise Damaged(f"{cls.file_name} does not match its checksum")
+        version = content.get("formatVersion")
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise NewerFormat(
+                f"{where} has format version {version}, and this trainer reads up to version {FORMAT_VERSION}. "
+                "Use the image that wrote it, or a newer one."
+            )
+        try:
+            return cls.model_validate(content)
+        except ValidationError as error:
+            raise Damaged(f"{cls.file_name} has no valid {error.errors()[0]['loc'][0]}") from None
+
+
+class Listing(Sealed):
+    """One that lists the other files of its folder."""
+
+    files: dict[str, files.FileRecord]
+
+    @classmethod
+    def read(cls, folder: Path | BucketPath) -> Self:
+        try:
+            record = cls.parse((folder / cls.file_name).read_bytes(), folder)
+        except files.MISSING:
+            raise Damaged(f"{cls.file_name} is missing") from None
+        if any(Path(name).is_absolute() or ".." in Path(name).parts for name in record.files):
+            raise Damaged(f"{cls.file_name} lists a file outside its folder")
+        return record
+
+
+class Record(Listing):
     step: int
     writer: int
     fingerprint: Json
     provenance: Provenance | None = None
     """Release 0.1.0 wrote none."""
-    files: dict[str, files.FileRecord]
 
     @property
     def size_bytes(self) -> int:
@@ -81,33 +123,7 @@ class Record(ApiModel):
         )
 
     def write(self, folder: Path) -> None:
-        content = as_stored(self.model_dump(by_alias=True))
-        text = json.dumps({**content, "checksum": checksum(content)}, indent=1) + "\n"
-        files.write_durably(folder / self.file_name, lambda sink: sink.write(text.encode()))
-
-    @classmethod
-    def read(cls, folder: Path) -> Self:
-        try:
-            content = json.loads((folder / cls.file_name).read_bytes())
-        except files.MISSING:
-            raise Damaged(f"{cls.file_name} is missing") from None
-        except ValueError as error:
-            raise Damaged(f"{cls.file_name} cannot be read: {error}") from None
-        if not isinstance(content, dict) or content.pop("checksum", None) != checksum(content):
-            raise Damaged(f"{cls.file_name} does not match its checksum")
-        version = content.get("formatVersion")
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise NewerFormat(
-                f"{folder} has format version {version}, and this trainer reads up to version {FORMAT_VERSION}. "
-                "Use the image that wrote it, or a newer one."
-            )
-        try:
-            record = cls.model_validate(content)
-        except ValidationError as error:
-            raise Damaged(f"{cls.file_name} has no valid {error.errors()[0]['loc'][0]}") from None
-        if any(Path(name).is_absolute() or ".." in Path(name).parts for name in record.files):
-            raise Damaged(f"{cls.file_name} lists a file outside its folder")
-        return record
+        files.write_durably(folder / self.file_name, lambda sink: sink.write(self.text()))
 
     def size_problem(self, folder: Path) -> str | None:
         """The first file that is missing or has the wrong size. It reads none of them."""

@@ -1,10 +1,9 @@
 """Which checkpoints to keep: pure decisions over manifests."""
 
 from collections.abc import Collection, Iterable
-from pathlib import Path
 
 from oarlock.formats.manifest import Lowest
-from oarlock.formats.store import Entry
+from oarlock.formats.store import Entry, Location
 
 
 def best_first(entries: Iterable[Entry]) -> list[Entry]:
@@ -52,7 +51,7 @@ def kept(entries: Iterable[Entry], keep_last: int, keep_best: int) -> list[Entry
 
 
 def split(
-    entries: Iterable[Entry], own: Entry, damaged: Collection[Path], keep_last: int, keep_best: int
+    entries: Iterable[Entry], own: Entry, damaged: Collection[Location], keep_last: int, keep_best: int
 ) -> tuple[list[Entry], list[Entry]]:
     """What stays and what goes, now that `own` is committed.
 

@@ -1,43 +1,41 @@
-"""The folders on the volume. Each appears and disappears by one rename, so a kill never leaves half of one in sight.
+"""Where a run keeps its checkpoints and its model, cut where the guarantees are. A folder and a bucket implement it."""
 
-step-000400-w3/      a checkpoint, committed by writer 3
-final/               the exported model
-.oarlock/writers/3   an empty file for each writer number taken
-.oarlock/scratch/    folders on their way in or out, each named after the writer that put it there
-"""
-
-import os
-import re
-import shutil
-import uuid
-from contextlib import suppress
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
-from oarlock.formats import files, ownership
+from oarlock.formats.files import FileRecord, Sink
 from oarlock.formats.manifest import Completion, Damaged, Manifest, Record
+from oarlock.formats.objects.path import BucketPath
 
 FINAL = "final"
-_WRITERS = ".oarlock/writers"
-_SCRATCH = ".oarlock/scratch"
-_REPLACED = "replaced"
-_CHECKPOINT_NAME = re.compile(r"step-([0-9]{6,})-w([0-9]+)")
-_SCRATCH_NAME = re.compile(r"w([0-9]+)-[0-9a-f]{32}")
+Location = Path | BucketPath
 
 
 class Superseded(Exception):
-    """A later attempt has taken over the volume, so this one must end."""
+    """A later attempt has taken over the store, so this one must end."""
 
 
 @dataclass(frozen=True)
 class Entry:
     """A committed checkpoint. Without a manifest, `damage` says what became of it."""
 
-    folder: Path
+    folder: Location
     writer: int
     step: int
     manifest: Manifest | None
     damage: str | None = None
+
+    @classmethod
+    def read(cls, folder: Location, step: int, writer: int) -> "Entry":
+        try:
+            manifest = Manifest.read(folder)
+        except Damaged as damage:
+            return cls(folder, writer, step, None, str(damage))
+        if (manifest.writer, manifest.step) != (writer, step):
+            return cls(folder, writer, step, None, f"its manifest is that of {name_of(manifest.step, manifest.writer)}")
+        return cls(folder, writer, step, manifest)
 
     @property
     def order(self) -> tuple[int, int]:
@@ -53,143 +51,66 @@ class Entry:
         return self.manifest.eval_set if self.manifest else None
 
 
-def history(root: Path) -> list[Entry]:
-    """The checkpoints under `root`, newest first."""
-    found = []
-    for name in os.listdir(root):
-        if match := _CHECKPOINT_NAME.fullmatch(name):
-            found.append(_read_entry(root / name, step=int(match[1]), writer=int(match[2])))
-    return sorted(found, key=lambda entry: entry.order, reverse=True)
+class Model(NamedTuple):
+    """The published model."""
+
+    folder: Location
+    record: Completion
 
 
-def _read_entry(folder: Path, step: int, writer: int) -> Entry:
-    try:
-        manifest = Manifest.read(folder)
-    except Damaged as damage:
-        return Entry(folder, writer, step, None, str(damage))
-    if (manifest.writer, manifest.step) != (writer, step):
-        return Entry(folder, writer, step, None, f"its manifest is that of {_name(manifest)}")
-    return Entry(folder, writer, step, manifest)
+def name_of(step: int, writer: int) -> str:
+    return f"step-{step:06d}-w{writer}"
 
 
-def _name(manifest: Manifest) -> str:
-    return f"step-{manifest.step:06d}-w{manifest.writer}"
+class Writer(Protocol):
+    """One attempt's right to change the store. It ends when a later attempt takes over.
 
+    It has one draft at a time. Every rank writes to that through a copy of the writer, and one rank does all else.
+    """
 
-def _numbers_taken(root: Path) -> list[int]:
-    return [int(name) for name in os.listdir(root / _WRITERS) if name.isascii() and name.isdigit()]
+    @property
+    def number(self) -> int: ...
 
+    def is_current(self) -> bool: ...
 
-def _delete(folder: Path) -> None:
-    # NFS cannot delete a file that is open somewhere. The next sweep gets it.
-    shutil.rmtree(folder, ignore_errors=True)
+    def check_current(self) -> None: ...
 
+    def begin(self, step: int) -> Any:
+        """A draft of a checkpoint, which no reader sees."""
 
-@dataclass(frozen=True)
-class Writer:
-    """One attempt's right to change the volume. It ends when a later attempt takes the next number."""
+    def write(self, draft: Any, name: str, produce: Callable[[Sink], object]) -> FileRecord:
+        """Return once what `produce` writes is durable."""
 
-    root: Path
-    number: int
+    def commit(self, draft: Any, manifest: Manifest) -> Entry: ...
 
-    @classmethod
-    def take(cls, root: Path) -> "Writer":
-        for folder in (_WRITERS, _SCRATCH):
-            (root / folder).mkdir(parents=True, exist_ok=True)
-        # Checkpoints copied in from elsewhere come without their writers' files.
-        copied = [int(match[2]) for name in os.listdir(root) if (match := _CHECKPOINT_NAME.fullmatch(name))]
-        number = max([0, *_numbers_taken(root), *copied])
-        while True:
-            number += 1
-            try:
-                (root / _WRITERS / str(number)).touch(exist_ok=False)
-            except FileExistsError:
-                continue
-            files.sync(root / _WRITERS)
-            return cls(root, number)
-
-    def is_current(self) -> bool:
-        return max(_numbers_taken(self.root), default=0) <= self.number
-
-    def check_current(self) -> None:
-        if not self.is_current():
-            raise Superseded(
-                f"a later attempt has taken over {self.root} from writer {self.number}. "
-                "If two jobs share this folder, give each a subPath of its own."
-            )
-
-    def begin(self) -> Path:
-        """An empty folder to fill, and then to commit, publish or abandon.
-
-        It is the fence. A later writer takes its number and then sweeps, so either the check fails here or the folder
-        is taken away, and with it any rename from or into it, however long this process is paused in between.
-        """
-        draft = self._scratch_name()
-        draft.mkdir()
-        try:
-            self.check_current()
-        except Superseded:
-            _delete(draft)
-            raise
-        return draft
-
-    def commit(self, draft: Path, manifest: Manifest) -> Entry:
-        manifest.write(draft)
-        files.sync(draft)
-        folder = self.root / _name(manifest)
-        if folder.exists():  # An earlier try at this step failed after its rename.
-            self._remove(folder)
-        draft.rename(folder)
-        files.sync(self.root)
-        return Entry(folder, manifest.writer, manifest.step, manifest)
-
-    def publish(self, draft: Path, completion: Completion) -> None:
-        completion.write(draft)
-        for path in [*draft.rglob("*"), draft]:
-            files.sync(path)
-        final = self.root / FINAL
-        ownership.check_replaceable(final, completion.files)
-        aside = self.begin()
-        if final.exists():
-            final.rename(aside / _REPLACED)
-        draft.rename(final)
-        files.sync(self.root)
-        self._clear(aside)
-
-    def discard(self, folder: Path, record: Record) -> str | None:
+    def discard(self, folder: Any, record: Record) -> str | None:
         """Delete a checkpoint, unless someone else has put or changed a file in it. Returns that file's name."""
-        self.check_current()
-        theirs = [] if folder.is_symlink() else ownership.added(folder, record) or ownership.edited(folder, record)
-        if not theirs:
-            self._remove(folder)
-        return next(iter(theirs), None)
+
+    def begin_model(self, own_disk: Path) -> Path:
+        """An empty folder for the export, under `own_disk` unless the store is a file system."""
+
+    def publish(self, draft: Path, completion: Completion) -> Location: ...
 
     def sweep(self) -> None:
         """Delete the unfinished work of this and earlier writers."""
-        for name in os.listdir(self.root / _SCRATCH):
-            match = _SCRATCH_NAME.fullmatch(name)
-            if match and int(match[1]) <= self.number:
-                with suppress(FileNotFoundError):
-                    # The rename comes first, since a live writer could commit a half-deleted folder.
-                    self._clear((self.root / _SCRATCH / name).rename(self._scratch_name()))
 
-    def _clear(self, scratch: Path) -> None:
-        """A model that was put aside comes back if no other took its place. Its owner's files come back in any case."""
-        old, final = scratch / _REPLACED, self.root / FINAL
-        if old.exists() and not os.path.lexists(final):
-            old.rename(final)
-        elif old.exists():
-            for name in ownership.added(old, Completion.read(old)) if files.files_under(old) else ():
-                (final / name).parent.mkdir(parents=True, exist_ok=True)
-                (old / name).rename(final / name)
-            old.rename(scratch / "deleted")  # Once its record is gone, what is left would look like the owner's.
-        _delete(scratch)
 
-    def _remove(self, folder: Path) -> None:
-        doomed = self.begin()
-        folder.rename(doomed / folder.name)
-        _delete(doomed)
+class Store(Protocol):
+    @property
+    def root(self) -> Location: ...
 
-    def _scratch_name(self) -> Path:
-        # Never the same twice, so no node can have cached that it is absent.
-        return self.root / _SCRATCH / f"w{self.number}-{uuid.uuid4().hex}"
+    def history(self) -> list[Entry]:
+        """The checkpoints, newest first."""
+
+    def model(self) -> Model | None: ...
+
+    def size_problem(self, folder: Any, record: Record) -> str | None:
+        """The first file that is missing or has the wrong size. It reads none of them."""
+
+    def changes_to(self, model: Model) -> tuple[Collection[str], Collection[str]]:
+        """Its files that are missing, and those that differ from its record."""
+
+    def check_replaceable(self) -> None:
+        """Refuse, if a new model would cost the owner a file."""
+
+    def take(self) -> Writer: ...

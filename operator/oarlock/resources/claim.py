@@ -10,8 +10,8 @@ from oarlock.resources.metadata import MANAGED_BY, owner_reference
 
 def claim(job: TrainingJob) -> Json:
     """It carries the job's name and not its UID, since the next job of that name goes on from it."""
-    assert job.spec.checkpoint is not None
-    volume = job.spec.checkpoint.volume
+    volume = job.spec.volume
+    assert volume is not None
     labels = {**MANAGED_BY, JOB_LABEL: job.metadata.name}
     owners = [owner_reference(job)] if volume.retention == "Delete" else []
     storage_class = {"storageClassName": volume.storage_class_name} if volume.storage_class_name else {}

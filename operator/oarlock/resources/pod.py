@@ -121,6 +121,8 @@ def _from_spec(job: TrainingJob) -> Json:
     pod_spec: Json = {}
     if spec.env:
         container["env"] = [variable.as_json() for variable in spec.env]
+    if spec.checkpoint and spec.checkpoint.secret_name:
+        container["envFrom"] = [{"secretRef": {"name": spec.checkpoint.secret_name}}]
     if spec.gpus_per_node:
         container["resources"] = merge({"limits": {GPU_RESOURCE: spec.gpus_per_node}}, resources)
         pod_spec["tolerations"] = [{"key": GPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}]
@@ -146,13 +148,15 @@ def _what_the_agent_needs(job: TrainingJob, member: Member, host_network: bool) 
 
 
 def _agent_environment(job: TrainingJob, port: int) -> list[Json]:
+    url = job.spec.storage_url
     values = {
         "OARLOCK_JOB_UID": job.metadata.uid,
         "OARLOCK_AGENT_PORT": port,
         "OARLOCK_ORDER_FILE": ORDER_FILE,
         "OARLOCK_STATE_DIR": STATE_DIR,
         "OARLOCK_GRACE_SECONDS": job.spec.recovery.grace_period_seconds,
-        **({"OARLOCK_CHECKPOINT_DIR": CHECKPOINT_DIR} if job.spec.checkpoint else {}),
+        **({"OARLOCK_CHECKPOINT_DIR": CHECKPOINT_DIR} if job.spec.volume else {}),
+        **({"OARLOCK_CHECKPOINT_URL": url, "OARLOCK_WORK_DIR": f"{STATE_DIR}/work"} if url else {}),
         **standby_variables(job.spec),
     }
     fields = {"OARLOCK_POD_UID": "metadata.uid", "OARLOCK_POD_NAME": "metadata.name", "OARLOCK_POD_IP": "status.podIP"}

@@ -1,4 +1,4 @@
-"""The short-lived pod through which the command line reads a checkpoint volume."""
+"""The short-lived pod through which the command line reads a job's volume or bucket."""
 
 import json
 import secrets
@@ -7,6 +7,7 @@ from oarlock.api.base import GROUP, Json
 from oarlock.api.job import CHECKPOINT_DIR, MAIN_CONTAINER, TrainingJob
 from oarlock.api.status import Member
 from oarlock.resources import pod as training_pod
+from oarlock.resources.merge import merge
 
 LABEL = f"{GROUP}/reads"
 ACCESS_ANNOTATION = f"{GROUP}/reader"
@@ -15,6 +16,8 @@ ACCESS_ANNOTATION = f"{GROUP}/reader"
 _POD_FIELDS = ("imagePullSecrets", "securityContext", "serviceAccountName", "tolerations")
 _RESOURCES = {"requests": {"cpu": "50m", "memory": "64Mi"}, "limits": {"cpu": "1", "memory": "256Mi"}}
 _LONGEST_SECONDS = 86400
+_OF_CREDENTIALS = {"secret", "configMap", "projected"}
+_AZURE_IDENTITY = "azure.workload.identity/"
 
 
 def access(job: TrainingJob) -> Json:
@@ -27,7 +30,7 @@ def restricted_access(image: str) -> Json:
 
 
 def _access(spec: Json) -> Json:
-    main = next(container for container in spec["containers"] if container["name"] == MAIN_CONTAINER)
+    main = _main(spec)
     found = {field: spec[field] for field in _POD_FIELDS if field in spec}
     user = {field: value for field, value in main.get("securityContext", {}).items() if field.startswith("runAs")}
     return found | {"image": main.get("image"), "securityContext": found.get("securityContext", {}) | user}
@@ -41,7 +44,43 @@ def recorded_access(claim: Json) -> Json | None:
     return recorded if isinstance(recorded, dict) and recorded.get("image") else None
 
 
-def pod(job_name: str, claim: str, sub_path: str | None, access: Json, node: str | None, command: list[str]) -> Json:
+def for_claim(
+    job_name: str, claim: str, sub_path: str | None, access: Json, node: str | None, command: list[str]
+) -> Json:
+    mount = {"name": "volume", "mountPath": CHECKPOINT_DIR, "subPath": sub_path or "", "readOnly": True}
+    volume = {"name": "volume", "persistentVolumeClaim": {"claimName": claim, "readOnly": True}}
+    spec = {"nodeName": node, "volumes": [volume], "containers": [{"name": MAIN_CONTAINER, "volumeMounts": [mount]}]}
+    manifest: Json = merge(_pod(job_name, access, command), {"spec": spec})
+    return manifest
+
+
+def for_bucket(job: TrainingJob, image: str, command: list[str]) -> Json:
+    """With all that the job's credentials may come from: its variables, its Secrets' files and its identity."""
+    theirs = training_pod.pod(job, Member(index=0, incarnation=0))
+    main = _main(theirs["spec"])
+    sources = [
+        one for one in theirs["spec"]["volumes"] if one.keys() & _OF_CREDENTIALS and one["name"] != "oarlock-agent"
+    ]
+    container = {
+        "name": MAIN_CONTAINER,
+        "env": [one for one in main["env"] if not one["name"].startswith("OARLOCK_")],
+        "envFrom": main.get("envFrom"),
+        "volumeMounts": [one for one in main["volumeMounts"] if any(one["name"] == s["name"] for s in sources)],
+    }
+    labels = {name: value for name, value in theirs["metadata"]["labels"].items() if name.startswith(_AZURE_IDENTITY)}
+    own = _pod(job.metadata.name, _access(theirs["spec"]) | {"image": image}, command)
+    manifest: Json = merge(
+        own, {"metadata": {"labels": labels}, "spec": {"volumes": sources, "containers": [container]}}
+    )
+    return manifest
+
+
+def _main(spec: Json) -> Json:
+    main: Json = next(container for container in spec["containers"] if container["name"] == MAIN_CONTAINER)
+    return main
+
+
+def _pod(job_name: str, access: Json, command: list[str]) -> Json:
     """It carries none of the job's labels, so neither the operator nor a queue takes it for a member."""
     as_root = not access.get("securityContext", {}).get("runAsNonRoot")
     container = {
@@ -51,7 +90,6 @@ def pod(job_name: str, claim: str, sub_path: str | None, access: Json, node: str
         "resources": _RESOURCES,
         # Root keeps its right to read another user's files.
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": [] if as_root else ["ALL"]}},
-        "volumeMounts": [{"name": "volume", "mountPath": CHECKPOINT_DIR, "subPath": sub_path or "", "readOnly": True}],
     }
     metadata = {
         "name": f"{job_name}-reader-{secrets.token_hex(2)}",
@@ -60,13 +98,11 @@ def pod(job_name: str, claim: str, sub_path: str | None, access: Json, node: str
     }
     spec = {
         **{field: access[field] for field in _POD_FIELDS if field in access},
-        **({"nodeName": node} if node else {}),
         "restartPolicy": "Never",
         "activeDeadlineSeconds": _LONGEST_SECONDS,
         "terminationGracePeriodSeconds": 1,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
         "containers": [container],
-        "volumes": [{"name": "volume", "persistentVolumeClaim": {"claimName": claim, "readOnly": True}}],
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}

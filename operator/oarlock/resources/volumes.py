@@ -43,10 +43,9 @@ def _agents(job: TrainingJob) -> Iterator[Mounted]:
 
 def _checkpoints(job: TrainingJob) -> Iterator[Mounted]:
     checkpoint = job.spec.checkpoint
-    if checkpoint is None:
-        return
-    yield "checkpoints", _claim(job.claim_name), {"mountPath": CHECKPOINT_DIR, "subPath": checkpoint.volume.sub_path}
-    if origin := checkpoint.start_from:
+    if volume := job.spec.volume:
+        yield "checkpoints", _claim(job.claim_name), {"mountPath": CHECKPOINT_DIR, "subPath": volume.sub_path}
+    if checkpoint and (origin := checkpoint.start_from) and origin.claim_name:
         mount = {"mountPath": START_FROM_DIR, "subPath": origin.sub_path, "readOnly": True}
         yield "start-from", _claim(origin.claim_name), mount
 

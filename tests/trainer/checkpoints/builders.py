@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from oarlock.formats import files, store
+from oarlock.formats import files
+from oarlock.formats.folder import history
 from oarlock.formats.manifest import Completion, Layout, Manifest
 from oarlock.formats.store import Entry
 
@@ -45,7 +46,7 @@ def publish(writer, step):
 
 def steps(root):
     """Of the committed checkpoints, newest first."""
-    return [entry.step for entry in store.history(root)]
+    return [entry.step for entry in history(root)]
 
 
 def contents(root):

@@ -14,7 +14,8 @@ import torch
 import torch.distributed as dist
 from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_optimizer_state
 
-from oarlock.formats import files, store
+from oarlock.formats import files
+from oarlock.formats.folder import history
 from oarlock_trainer.checkpoints import cadence
 from oarlock_trainer.checkpoints.checkpointer import Checkpoints
 from oarlock_trainer.checkpoints.saver import Saver
@@ -154,6 +155,6 @@ def as_main(module, arguments):
 def await_commit(root, step):
     def committed():
         with contextlib.suppress(FileNotFoundError):
-            return any(entry.step >= step for entry in store.history(root))
+            return any(entry.step >= step for entry in history(root))
 
     wait_until(committed)

@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 from oarlock.api.quantity import parse_bytes
-from oarlock.formats import files, store
+from oarlock.formats import files
+from oarlock.formats.folder import FolderWriter
 from oarlock.formats.manifest import checksum
-from oarlock_trainer.checkpoints import checkpointer, peers, resume, saver, snapshot, space
+from oarlock_trainer.checkpoints import checkpointer, peers, saver, snapshot, space, volume
 from oarlock_trainer.model import export
 from sandbox.harness import LLAMA, before_step, job, start, stop_after, train
 from tests.trainer.checkpoints import setups
@@ -97,7 +98,7 @@ def test_another_optimizer_is_refused(stopped):
 
 
 @pytest.mark.parametrize(
-    "pause", [(store.Writer, "commit"), pytest.param((files, "write_durably"), marks=CI)], ids=lambda pause: pause[1]
+    "pause", [(FolderWriter, "commit"), pytest.param((files, "write_durably"), marks=CI)], ids=lambda pause: pause[1]
 )
 def test_a_superseded_attempt_that_keeps_writing_changes_nothing(reference, stopped, tmp_path, pause):
     paused, go_on = tmp_path / "paused", tmp_path / "go-on"
@@ -119,7 +120,7 @@ def test_a_new_attempt_takes_over_from_one_that_still_saves_and_prunes(tmp_path)
     setups.await_commit(tmp_path, 1)
 
     def let_it_be_pruned(path, _):
-        if store.Writer(tmp_path, 1).is_current():
+        if FolderWriter(tmp_path, 1).is_current():
             wait_until(lambda: not path.exists())
 
     run = train(spec, tmp_path, setup=[before_call(files, "content_problem", let_it_be_pruned), stop_after(None)])
@@ -210,7 +211,7 @@ def test_a_small_volume_is_refused_with_a_size_that_will_do(tmp_path, fields):
     def check_use(*_):
         assert os.statvfs(tmp_path).f_bavail > 0
 
-    train(spec, tmp_path, setup=[setups.volume_of(lambda: advised), before_call(store.Writer, "discard", check_use)])
+    train(spec, tmp_path, setup=[setups.volume_of(lambda: advised), before_call(FolderWriter, "discard", check_use)])
     peak = sum(map(len, contents(tmp_path).values()))
     assert advised / 2 < peak < advised
 
@@ -234,7 +235,7 @@ def test_an_attempt_that_starts_on_a_full_volume_waits_for_room(reference, stopp
         if next(tries) == 0:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    reference.check(train(reference.spec, stopped, 2, setup=before_call(store.Writer, "begin", refuse)))
+    reference.check(train(reference.spec, stopped, 2, setup=before_call(FolderWriter, "begin", refuse)))
 
 
 def test_a_job_with_work_to_lose_goes_on_in_a_small_volume(reference, stopped):
@@ -251,7 +252,7 @@ def test_nodes_that_do_not_share_the_volume_are_told_so(reference, stopped, tmp_
         (folder := own[int(os.environ["RANK"])]).mkdir(exist_ok=True)
         os.chdir(folder)
 
-    faults = [mount, *(set_value(module, "VISIBILITY_SECONDS", 0) for module in (peers, resume))]
+    faults = [mount, *(set_value(module, "VISIBILITY_SECONDS", 0) for module in (peers, volume))]
     run = train(reference.spec, own[0], 2, check=False, nodes=2, setup=faults, env={"OARLOCK_CHECKPOINT_DIR": "."})
     assert re.match("InvalidConfig: rank 1 does not see .*ReadWriteMany", run.failure)
     assert (run.events, steps(stopped)) == ([], [4, 2])

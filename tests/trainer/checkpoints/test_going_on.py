@@ -10,7 +10,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from oarlock.formats import store
+from oarlock.formats.folder import history
 from oarlock_trainer.checkpoints import cadence
 from oarlock_trainer.checkpoints.checkpointer import Checkpoints
 from sandbox.harness import LLAMA, before_step, forks, job, stop_after, train
@@ -47,7 +47,7 @@ def test_the_best_are_kept_across_restarts(tmp_path):
     train(spec, tmp_path, 2, setup=[eval_losses(5.0, 2.0, float("nan"), 4.0), stop_after(5)])
     assert steps(tmp_path) == [5, 4, 2]
     run = train(spec, tmp_path, 2, setup=eval_losses(3.0, 3.5, 6.0))
-    assert [(entry.step, entry.eval_loss) for entry in store.history(tmp_path)] == [(8, 6.0), (6, 3.0), (2, 2.0)]
+    assert [(entry.step, entry.eval_loss) for entry in history(tmp_path)] == [(8, 6.0), (6, 3.0), (2, 2.0)]
     assert (run.told("checkpoint")[0]["step"], run.told("checkpoint")[0]["bestStep"]) == (8, 2)
 
 
@@ -96,7 +96,7 @@ def test_an_export_that_lacks_a_file_is_made_again(reference, finished):
 
 
 def test_a_model_without_its_checkpoints_is_not_trained_again_from_nothing(finished):
-    for entry in store.history(finished):
+    for entry in history(finished):
         shutil.rmtree(entry.folder)
     train(job(steps=6), finished)
     assert "model of step 6, but no checkpoint" in train(job(steps=8), finished, check=False).failure
@@ -148,7 +148,7 @@ def test_a_fork_from_the_best_which_is_kept_by_default(tmp_path):
 
 @pytest.mark.parametrize("why", ["keepBest: 0", "no room"])
 def test_no_other_step_passes_for_a_best_that_was_not_kept(why, reference, tmp_path):
-    size = store.history(reference.stopped)[0].manifest.size_bytes
+    size = history(reference.stopped)[0].manifest.size_bytes
     keep, tight = ({"keepBest": 0}, []) if why == "keepBest: 0" else ({}, [setups.volume_of(lambda: int(3.7 * size))])
     spec = job({"everySteps": 1, **keep}, **EVALUATED)
     train(spec, tmp_path / "other", setup=[*tight, eval_losses(3.0, 1.0), stop_after(3)])

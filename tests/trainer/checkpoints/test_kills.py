@@ -13,11 +13,11 @@ import torch
 import torch.distributed as dist
 
 from oarlock.api.checkpoint import Checkpoint, Volume
-from oarlock.formats import store
+from oarlock.formats.folder import FolderStore, FolderWriter
 from oarlock.formats.manifest import Completion
 from oarlock_trainer.checkpoints import resume
-from oarlock_trainer.checkpoints.index import load_tensors
 from oarlock_trainer.checkpoints.peers import Peers
+from oarlock_trainer.checkpoints.reading import load_tensors
 from oarlock_trainer.checkpoints.saver import Saver
 from oarlock_trainer.checkpoints.space import Space
 from sandbox.harness import before_step, forks, job, train
@@ -28,7 +28,7 @@ CHANGES = ("mkdir", "open", "write", "fsync", "rename", "unlink", "rmdir")
 
 
 def take_over(root, peers):
-    return resume.take_over(root, FINGERPRINT, resume.survey(root, FINGERPRINT), peers)
+    return resume.take_over(FolderStore(root), FINGERPRINT, resume.survey(FolderStore(root), FINGERPRINT), peers)
 
 
 @pytest.fixture
@@ -59,14 +59,14 @@ def save_and_publish(root, journal, kill_at):
         setattr(os, name, watched(name, getattr(os, name)))
     spec = Checkpoint(volume=Volume(size="1Gi"), keep_last=1)
     writer, _, _ = take_over(root, peers)
-    saver = Saver(writer, peers, spec, Space(root, spec, 0, 0), [])
+    saver = Saver(FolderStore(root), writer, peers, spec, Space(root, spec, 0, 0), [])
     saver.save({"shard.pt": torch.arange(4)}, manifest(2, writer.number), None)
     completion = Completion(step=2, writer=writer.number, fingerprint=FINGERPRINT, files={})
-    saver.publish(lambda folder: (folder / "shard.pt").write_text("model 2"), completion)
+    saver.publish(lambda folder: (folder / "shard.pt").write_text("model 2"), completion, root)
 
 
 def attempt(folder, kill_at):
-    writer = store.Writer.take(root := folder / "volume")
+    writer = FolderWriter.take(root := folder / "volume")
     commit(writer, 1)
     publish(writer, 1)
     writer.begin()

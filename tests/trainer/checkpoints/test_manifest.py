@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from oarlock.formats import store
+from oarlock.formats.folder import FolderWriter
 from oarlock.formats.manifest import Damaged, Manifest, NewerFormat, checksum
 from tests.trainer.checkpoints.builders import commit, flip_a_byte, manifest
 
@@ -83,7 +83,7 @@ def test_names_the_parts_in_which_runs_differ(now, differences):
 
 
 def test_checkpoints_can_be_listed_and_verified_without_torch(tmp_path):
-    writer = store.Writer.take(tmp_path)
+    writer = FolderWriter.take(tmp_path)
     commit(writer, 1)
     flip_a_byte(commit(writer, 2).folder / "shard.pt")
     script = """

@@ -2,7 +2,7 @@
 
 import pytest
 
-from oarlock.formats import store
+from oarlock.formats.folder import history
 from oarlock_trainer.checkpoints.space import Space
 from sandbox.harness import LLAMA, job, train
 from tests.trainer.checkpoints.setups import before_call
@@ -34,4 +34,4 @@ def test_a_checkpoint_is_as_large_as_foretold(tmp_path, stage, precision, optimi
 
     expected = bytes_per_parameter * sum(tensor.numel() for tensor in run.weights().values())
     assert int(estimate.read_text()) == expected
-    assert store.history(run.root)[0].manifest.size_bytes == pytest.approx(expected, rel=0.02)
+    assert history(run.root)[0].manifest.size_bytes == pytest.approx(expected, rel=0.02)

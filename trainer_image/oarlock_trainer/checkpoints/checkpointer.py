@@ -9,14 +9,15 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from oarlock.api.base import Json
 from oarlock.api.trainer_input import TrainerInput
 from oarlock.formats import logged, retention
-from oarlock.formats.manifest import Completion, Lowest, Manifest, as_stored
+from oarlock.formats.bucket.store import BucketStore, BucketWriter
+from oarlock.formats.manifest import Completion, Damaged, Lowest, Manifest, as_stored
 from oarlock.formats.provenance import Provenance
-from oarlock.formats.store import Entry
+from oarlock.formats.store import Entry, Location
 from oarlock_agent import client
 from oarlock_trainer.checkpoints import index, lineage, resume, saver, snapshot, space
 from oarlock_trainer.checkpoints.cadence import Cadence, retry_seconds
@@ -24,9 +25,14 @@ from oarlock_trainer.checkpoints.peers import Peers
 from oarlock_trainer.checkpoints.quantity import as_quantity
 from oarlock_trainer.deepspeed_adapter.state import EngineState
 from oarlock_trainer.runtime import activity
+from oarlock_trainer.runtime.workspace import Workspace
+
+T = TypeVar("T")
 
 # How long a save that training cannot go on without is tried, before the attempt ends.
 PERSISTENCE_SECONDS = 600.0
+# How long a request of any other save is tried, before the save counts as failed and training goes on without it.
+SAVE_PATIENCE_SECONDS = 30.0
 # How long before a save by the clock the memory for its copy is taken.
 _RESERVE_SECONDS = 60.0
 
@@ -53,7 +59,12 @@ class Checkpoints:
     """
 
     def __init__(
-        self, job: TrainerInput, root: Path, fingerprint: Json, total_steps: int, provenance: Provenance | None = None
+        self,
+        job: TrainerInput,
+        workspace: Workspace,
+        fingerprint: Json,
+        total_steps: int,
+        provenance: Provenance | None = None,
     ) -> None:
         self.on_commit: saver.OnCommit | None = None
         """Gets each checkpoint's folder, its metadata and whether it is the best, on rank 0 and behind the loop."""
@@ -61,7 +72,7 @@ class Checkpoints:
         self.writer = 0
         self.has_weights = False
         """Whether `restore` sets every parameter, so that pretrained weights need not be loaded."""
-        self._job, self._spec, self._root = job, job.checkpoint, root
+        self._job, self._spec, self._workspace, self._store = job, job.checkpoint, workspace, workspace.store
         self._fingerprint, self._total_steps = as_stored(fingerprint), total_steps
         self._provenance = provenance
         self._peers = Peers()
@@ -74,40 +85,32 @@ class Checkpoints:
         self._reserving: Future[None] | None = None
         self._has_reserved = self._warned_of_memory = False
 
-        found = self._peers.leader(lambda: resume.survey(root, self._fingerprint))
+        found = self._peers.leader(lambda: resume.survey(self._store, self._fingerprint))
         with activity.watch("Verifying the checkpoint", announce=False):
-            self._writer, found, self._own = resume.take_over(root, self._fingerprint, found, self._peers)
-            self._start = self._own.entry or self._fork()
-        self.writer = self._writer.number
-        self.has_weights = bool(self._start and self._start.manifest and self._start.manifest.has_all_parameters)
-        self._kept = [entry for entry in found.entries if entry.folder not in self._own.damage]
-        self._saved_step = self._own.entry.step if self._own.entry else None
+            self._writer, self._found, self._own = resume.take_over(self._store, self._fingerprint, found, self._peers)
+            self._start = self._own if self._own.entry else self._fork({})
+        self.writer, self.check_current = self._writer.number, self._writer.check_current
+        manifest = self._start.entry and self._start.entry.manifest
+        self.has_weights = bool(manifest and manifest.has_all_parameters)
 
     def restore(self, state: EngineState, eval_set: str | None = None) -> Position:
-        """Load the starting point into the engine, and make sure that the volume is large enough."""
+        """Load the starting point into the engine, and make sure that a volume is large enough."""
         self._state = state
         self._state.before_each_update(self._wait_for_the_copy)
+        self._load_the_first_whole()
+        self._kept = [entry for entry in self._found.entries if entry.folder not in self._own.damage]
+        self._saved_step = self._own.entry.step if self._own.entry else None
+        position = self._take_up(self._start.entry) if self._start.entry else Position(0, 0, {})
         self._eval_set, self._losses = eval_set, retention.losses_on(eval_set, self._kept)
         own = self._own.entry.manifest if self._own.entry else None
         rated = own if own and own.eval_set == eval_set else None
         self._lowest = rated.lowest if rated else None
         if rated and rated.provenance is None and eval_set:
-            self._lowest = self._peers.leader(lambda: logged.lowest(self._root, rated.step))
+            self._lowest = self._peers.leader(lambda: logged.lowest(self._workspace.folder, rated.step))
         self.is_evaluated = bool(rated and rated.eval_loss is not None)
         """Whether the starting point has a loss on this evaluation set."""
-        if self._start and not self._own.entry and not self._peers.leader(self._start.folder.exists):
-            # The other job still runs, and has pruned it while the model was being built.
-            with activity.watch("Verifying the checkpoint", announce=False):
-                self._start = self._fork()
-        position = self._load(self._start) if self._start else Position(0, 0, {})
-        by_part = dict(self._peers.exchange((self._state.model_part, self._state.estimated_bytes())))
-        room = space.Space(self._root, self._spec, *map(sum, zip(*by_part.values(), strict=True)))
-        self._peers.leader(lambda: room.check(must_fit=self._own.entry is None))
-        if self._spec.keep_best is None and eval_set and self._job.trainer.evaluation.every_steps:
-            roomier = replace(room, spec=self._spec.model_copy(update={"keep_best": 1}))
-            room = roomier if self._peers.leader(lambda: roomier.fits) else room
-            self._spec = room.spec
-        self._saver = saver.Saver(self._writer, self._peers, self._spec, room, self._own.damage)
+        self._saver = self._make_saver(wants_best=bool(eval_set and self._job.trainer.evaluation.every_steps))
+        self._spec = self._saver.spec
         self._cadence = Cadence(self._spec, self._job.failures, self._job.running_seconds, time.monotonic())
         every = self._spec.every_steps or self._total_steps
         self._saves_by_step = bool(self._spec.keep_best) or (position.step // every + 1) * every < self._total_steps
@@ -159,45 +162,89 @@ class Checkpoints:
                     self._start_save(manifest, wait=False)
         self.stall_seconds += time.monotonic() - entered_at
 
-    def publish_final(self, step: int, export: Callable[[Path], None]) -> None:
-        """Have every rank call `export` with one empty folder, which then becomes `final/`."""
+    def publish_final(self, step: int, export: Callable[[Path], None]) -> Location:
+        """Have every rank call `export` with one empty folder, which is then published. Returns where."""
         completion = Completion(
             step=step, writer=self.writer, fingerprint=self._fingerprint, provenance=self._provenance, files={}
         )
         with activity.watch("Exporting the model"):
             self._finish_save()
-            self._persist(lambda: self._saver.publish(export, completion))
+            return self._persist(lambda: self._saver.publish(export, completion, self._workspace.folder))
 
     def close(self) -> None:
         with activity.watch("Saving", announce=False):
             self._finish_save()
         self._thread.shutdown()
 
-    def _fork(self) -> Entry | None:
-        entry = resume.fork(self._job, self._total_steps, self._peers)
-        if entry and entry.manifest and self._provenance:
-            self._provenance = lineage.forked(self._provenance, self._fingerprint, entry.manifest)
-        return entry
+    def _fork(self, damage: dict[Location, str]) -> resume.Choice:
+        choice = resume.fork(self._job, self._total_steps, self._peers, damage)
+        if choice.entry and choice.entry.manifest and self._provenance:
+            self._provenance = lineage.forked(self._provenance, self._fingerprint, choice.entry.manifest)
+        return choice
 
-    def _load(self, entry: Entry) -> Position:
+    def _load_the_first_whole(self) -> None:
+        """Damage in a bucket shows only now. A job that is forked may also have pruned the checkpoint meanwhile."""
+        while entry := self._start.entry:
+            with activity.watch(f"Loading step {entry.step}", announce=False):
+                problem = next(filter(None, self._peers.each(lambda entry=entry: self._load(entry))), None)  # type: ignore[misc]
+                if problem is None:
+                    return self._state.spread_weights()
+                damage = {**self._start.damage, entry.folder: problem}
+                if self._own.entry:
+                    self._start = self._own = resume.fall_back(self._store, self._found, damage, self._peers)
+                else:
+                    self._start = self._fork(damage)
+        return None
+
+    def _load(self, entry: Entry) -> str | None:
+        assert entry.manifest
+        if isinstance(entry.folder, Path) and not self._own.entry and not entry.folder.exists():
+            return "it was pruned"
+        try:
+            index.load(entry.folder, entry.manifest, self._state, self._peers.rank, self._restores_everything)
+        except Damaged as damage:
+            return str(damage)
+        return None
+
+    @property
+    def _restores_everything(self) -> bool:
+        return self._own.entry is not None or (
+            self._spec.start_from is not None and self._spec.start_from.restore == "All"
+        )
+
+    def _make_saver(self, wants_best: bool) -> saver.Saver:
+        """Left to itself, a job that evaluates keeps its best checkpoint where there is room."""
+        spec, store, writer, room = self._spec, self._store, self._writer, None
+        roomier = spec.model_copy(update={"keep_best": 1}) if wants_best and spec.keep_best is None else spec
+        if isinstance(writer, BucketWriter):
+            writer.root = writer.root.waiting(SAVE_PATIENCE_SECONDS)
+            spec, store = roomier, BucketStore(writer.root)
+        else:
+            by_part = dict(self._peers.exchange((self._state.model_part, self._state.estimated_bytes())))
+            room = asked = space.Space(self._workspace.folder, spec, *map(sum, zip(*by_part.values(), strict=True)))
+            self._peers.leader(lambda: asked.check(must_fit=self._own.entry is None))
+            if roomier is not spec and self._peers.leader(lambda: replace(asked, spec=roomier).fits):
+                spec, room = roomier, replace(asked, spec=roomier)
+        return saver.Saver(store, writer, self._peers, spec, room, self._own.damage)
+
+    def _take_up(self, entry: Entry) -> Position:
         manifest, start_from = entry.manifest, self._spec.start_from
         assert manifest
-        own = entry == self._own.entry
-        everything = own or (start_from is not None and start_from.restore == "All")
-        with activity.watch(f"Loading step {entry.step}", announce=False):
-            self._peers.each(lambda: index.load(entry.folder, manifest, self._state, self._peers.rank, everything))
-            self._state.spread_weights()
+        own, everything = self._own.entry is not None, self._restores_everything
         position = Position(manifest.step, manifest.samples, manifest.state) if everything else Position(0, 0, {})
         self._state.set_step(position.step, position.samples)
         if own and self._provenance:
             self._provenance = lineage.resumed_at(self._provenance, position.step)
         if self._peers.leads:
+            if self._start.damage:
+                falls = "Falling back" if own else "startFrom falls back"
+                client.event("CheckpointDamaged", f"{falls} to step {entry.step}. {self._start.damage_text}")
             if own:
                 saver.report(entry, self._kept)
             elif everything and (differences := manifest.differences(self._fingerprint)):
                 client.event("StartedFromOtherRun", f"Going on from step {entry.step}, although {differences}")
             elif start_from:
-                client.event("StartedFrom", f"Took step {entry.step} of {start_from.claim_name}", warning=False)
+                client.event("StartedFrom", f"Took step {entry.step} of {start_from.source}", warning=False)
             ours, theirs = (one.get("model", {}).get("config") for one in (self._fingerprint, manifest.fingerprint))
             if not everything and ours != theirs:
                 message = f"The weights were trained with the model.config {json.dumps(theirs)}, and this job has"
@@ -284,12 +331,11 @@ class Checkpoints:
         else:
             self._losses, self._saved_step = pending.kept_losses.result(), pending.step
 
-    def _persist(self, work: Callable[[], object]) -> None:
+    def _persist(self, work: Callable[[], T]) -> T:
         deadline, failures = time.monotonic() + PERSISTENCE_SECONDS, 0
         while True:
             try:
-                work()
-                return
+                return work()
             except OSError:
                 if self._peers.leader(lambda: time.monotonic() > deadline):
                     raise

@@ -6,14 +6,14 @@ So a reshard needs no conversion step and no room on the volume, and works from 
 
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from oarlock.formats.errors import CheckpointUnusable
 from oarlock.formats.manifest import Manifest
-from oarlock_trainer.checkpoints.peers import appears
+from oarlock.formats.store import Location
+from oarlock_trainer.checkpoints.reading import saved_files
 from oarlock_trainer.checkpoints.recut import Recut
 from oarlock_trainer.checkpoints.snapshot import Keys, tensors_in
 from oarlock_trainer.deepspeed_adapter.state import EngineState, Piece, Shard
@@ -56,8 +56,8 @@ def _describe(shard: Shard, places: dict[tuple[torch.device, int], Keys]) -> Sav
     }
 
 
-def load(folder: Path, manifest: Manifest, state: EngineState, rank: int, with_optimizer: bool) -> None:
-    """Fill this rank's shards from a verified checkpoint."""
+def load(folder: Location, manifest: Manifest, state: EngineState, rank: int, with_optimizer: bool) -> None:
+    """Fill this rank's shards. A checkpoint in a bucket is verified on the way, and may raise Damaged."""
     if with_optimizer and manifest.optimizer != state.optimizer_family:
         raise CheckpointUnusable(
             f"{folder} holds the state of {manifest.optimizer}, and this job uses {state.optimizer_family}. "
@@ -67,18 +67,18 @@ def load(folder: Path, manifest: Manifest, state: EngineState, rank: int, with_o
 
 
 class _Reader:
-    def __init__(self, folder: Path, manifest: Manifest, state: EngineState, rank: int) -> None:
+    def __init__(self, folder: Location, manifest: Manifest, state: EngineState, rank: int) -> None:
         self._folder = folder
         self._state = state
-        self._opened: dict[str, Any] = {}
+        self._files = saved_files(folder, manifest)
         self._pieces: dict[str, list[tuple[Piece, SavedShard]]] = defaultdict(list)
         # Own index first: at an unchanged layout under ZeRO, it is the only one needed.
         ranks = manifest.layout.ranks
-        indexes = (self._open(_index_name((rank + distance) % ranks)) for distance in range(ranks))
+        indexes = (self._files.whole(_index_name((rank + distance) % ranks)) for distance in range(ranks))
         saved, wanted, self._recut = manifest.layout, state.layout, None
         if saved.tensor != wanted.tensor:
-            self._index = self._open(_index_name(0))
-            self._recut = Recut(indexes, saved, state, self._tensor)
+            self._index = self._files.whole(_index_name(0))
+            self._recut = Recut(indexes, saved, state, self._files)
             return
         # Any stage will do, since a parameter has the same name whichever stage holds it.
         self._unread = (index for index in indexes if (index["model_part"] - state.model_part) % saved.tensor == 0)
@@ -90,6 +90,7 @@ class _Reader:
         self._check_shapes()
         for shard in self._state.shards():
             self._load_shard(shard, with_optimizer)
+        self._files.finish()
         for name, buffer in self._state.buffers().items():
             if name in self._index["buffers"]:
                 buffer.copy_(self._index["buffers"][name])
@@ -109,13 +110,13 @@ class _Reader:
         for piece in shard.pieces:
             activity.advanced()
             for saved, source, target in self._sources(piece, with_optimizer):
-                shard.weights.view(-1)[target].copy_(self._tensor(saved["weights"])[source])
+                self._copy(saved["weights"], source, shard.weights.view(-1)[target])
                 if not with_optimizer:
                     continue
                 for name, place in saved["moments"].items():
                     if name not in restored:
                         restored[name] = torch.zeros_like(shard.weights)
-                    restored[name].view(-1)[target].copy_(self._tensor(place)[source])
+                    self._copy(place, source, restored[name].view(-1)[target])
                 for name, value in saved["counters"].items():
                     if name not in restored:
                         restored[name] = _counter(name, value, shard)
@@ -149,20 +150,11 @@ class _Reader:
             for piece in map(Piece._make, saved["pieces"]):
                 self._pieces[piece.parameter].append((piece, saved))
 
-    def _tensor(self, place: Keys | torch.Tensor) -> torch.Tensor:
+    def _copy(self, place: Keys | torch.Tensor, source: slice, target: torch.Tensor) -> None:
         if isinstance(place, torch.Tensor):
-            return place
-        content = self._open(place[0])
-        for key in place[1:]:
-            content = content[key]
-        tensor: torch.Tensor = content
-        return tensor.reshape(-1)
-
-    def _open(self, name: str) -> Any:
-        if name not in self._opened:
-            appears(self._folder / name)
-            self._opened[name] = load_tensors(self._folder / name)
-        return self._opened[name]
+            target.copy_(place[source])
+        else:
+            self._files.copy(place, source.start, target)
 
 
 def _counter(name: str, value: Any, shard: Shard) -> Any:
@@ -173,20 +165,3 @@ def _counter(name: str, value: Any, shard: Shard) -> Any:
         return int(value)
     with_weights = any(group.get("fused") or group.get("capturable") for group in shard.optimizer.param_groups)
     return torch.tensor(float(value), dtype=torch.float32, device=shard.weights.device if with_weights else "cpu")
-
-
-class _Skipped:
-    """Takes the place of every object in a file that is not a tensor or plain data."""
-
-    def __init__(self, *arguments: object) -> None:
-        pass
-
-    def __setstate__(self, state: object) -> None:
-        pass
-
-
-def load_tensors(path: Path) -> Any:
-    """Map a torch file into memory. No code that it names is run, nor needs to exist in this version."""
-    names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-    with torch.serialization.safe_globals([(_Skipped, name) for name in names]):
-        return torch.load(path, map_location="cpu", mmap=True, weights_only=True)

@@ -2,14 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 
 from oarlock.formats.errors import CheckpointUnusable
 from oarlock.formats.manifest import Layout
-from oarlock_trainer.checkpoints.snapshot import Keys
+from oarlock_trainer.checkpoints.reading import SavedFiles
 from oarlock_trainer.deepspeed_adapter.state import EngineState, Piece
 from oarlock_trainer.parallel.cut import Cut
 
@@ -17,12 +17,10 @@ Saved = dict[str, Any]
 
 
 class Recut:
-    """Holds one whole parameter at a time. `read` gives the flat tensor at a place that an index names."""
+    """Holds one whole parameter at a time."""
 
-    def __init__(
-        self, indexes: Iterable[Saved], layout: Layout, state: EngineState, read: Callable[[Keys], torch.Tensor]
-    ) -> None:
-        self._slices, self._state, self._read = layout.tensor, state, read
+    def __init__(self, indexes: Iterable[Saved], layout: Layout, state: EngineState, files: SavedFiles) -> None:
+        self._slices, self._state, self._files = layout.tensor, state, files
         self._shapes, self._cuts = state.whole_shapes(), state.cuts()
         self._indexes: dict[int, Saved] = {}
         self._pieces: dict[str, dict[int, list[tuple[Piece, Saved]]]] = defaultdict(lambda: defaultdict(list))
@@ -64,6 +62,7 @@ class Recut:
             raise CheckpointUnusable(f"the checkpoint lacks a part of the parameter {name}")
         part = torch.empty(shape)
         for piece, saved in pieces:
-            source = self._read(saved["moments"][moment] if moment else saved["weights"])
-            part.view(-1).narrow(0, piece.start, piece.length).copy_(source.narrow(0, piece.offset, piece.length))
+            place = saved["moments"][moment] if moment else saved["weights"]
+            self._files.copy(place, piece.offset, part.view(-1).narrow(0, piece.start, piece.length))
+        self._files.finish()
         return part

@@ -1,38 +1,37 @@
 """Where an attempt starts: at the end, at the newest checkpoint that verifies, at another job's, or from nothing."""
 
-import re
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from oarlock.api.base import Json
 from oarlock.api.checkpoint import StartFrom
 from oarlock.api.trainer_input import TrainerInput
-from oarlock.formats import files, logged, retention, store
+from oarlock.formats import logged, retention
+from oarlock.formats.bucket.store import BucketStore
 from oarlock.formats.errors import CheckpointUnusable, InvalidConfig
-from oarlock.formats.manifest import Completion, Damaged, Manifest, NewerFormat, Record
-from oarlock.formats.store import Entry, Writer
-from oarlock_agent import client
-from oarlock_trainer.checkpoints import space
-from oarlock_trainer.checkpoints.peers import VISIBILITY_SECONDS, Peers, appears
-from oarlock_trainer.runtime import activity
-
-START_AFRESH = (
-    "To start afresh, give the job an empty folder: another --dir for oarlock run, another subPath of an "
-    "existingClaim, or else another name."
-)
+from oarlock.formats.folder import FolderStore
+from oarlock.formats.manifest import Completion, Manifest, NewerFormat, Record
+from oarlock.formats.store import Entry, Location, Model, Store, Writer
+from oarlock_trainer.checkpoints import volume
+from oarlock_trainer.checkpoints.peers import Peers
+from oarlock_trainer.runtime import bucket_files
+from oarlock_trainer.runtime.workspace import in_bucket
 
 
 @dataclass(frozen=True)
 class Survey:
-    """What rank 0 finds on a volume."""
+    """What rank 0 finds in a store."""
 
     entries: list[Entry]
-    completion: Completion | None
+    model: Model | None
 
     @property
     def latest(self) -> Manifest | None:
         return next((entry.manifest for entry in self.entries if entry.manifest), None)
+
+    @property
+    def completion(self) -> Completion | None:
+        return self.model.record if self.model else None
 
 
 @dataclass
@@ -40,70 +39,77 @@ class Choice:
     """The checkpoint to start from, and why each one that came before it in line would not do."""
 
     entry: Entry | None = None
-    damage: dict[Path, str] = field(default_factory=dict)
+    damage: dict[Location, str] = field(default_factory=dict)
 
     @property
     def damage_text(self) -> str:
         return "; ".join(f"{folder.name}: {problem}" for folder, problem in self.damage.items())
 
 
-def survey(root: Path, fingerprint: Json) -> Survey:
-    """Read the job's own volume, and refuse another run's."""
-    found = look(root)
+def survey(store: Store, fingerprint: Json) -> Survey:
+    """Read the job's own store, and refuse another run's."""
+    found = look(store)
     records: list[Record | None] = [*(entry.manifest for entry in found.entries), found.completion]
     for record in filter(None, records):
         if differences := record.differences(fingerprint):
-            raise another_run(root, record.step, differences)
+            raise another_run(store.root, record.step, differences)
     return found
 
 
-def look(root: Path) -> Survey:
-    final = root / store.FINAL
-    entries = _history(root) if root.exists() else []
+def look(store: Store) -> Survey:
     try:
-        completion = Completion.read(final)
-    except Damaged:
-        completion = None
+        return Survey(store.history(), store.model())
     except NewerFormat as error:
         raise CheckpointUnusable(str(error)) from None
-    return Survey(entries, completion)
 
 
-def another_run(root: Path, step: int, differences: str, to_go_on: str = "Undo the change") -> CheckpointUnusable:
+def another_run(root: Location, step: int, differences: str, to_go_on: str = "Undo the change") -> CheckpointUnusable:
     return CheckpointUnusable(
         f"{root} holds another run, at step {step}: {differences}. {to_go_on} to go on with it. "
-        f"{START_AFRESH} checkpoint.startFrom can carry the weights over."
+        f"{start_afresh(root)} checkpoint.startFrom can carry the weights over."
     )
 
 
-def take_over(root: Path, fingerprint: Json, found: Survey, peers: Peers) -> tuple[Writer, Survey, Choice]:
-    """Pick the job's own newest checkpoint and become the volume's writer. With none fit to use, touch nothing."""
+def start_afresh(root: Location) -> str:
+    if not isinstance(root, Path):
+        return "To start afresh, give the job another checkpoint.storage.url."
+    return (
+        "To start afresh, give the job an empty folder: another --dir for oarlock run, another subPath of an "
+        "existingClaim, or else another name."
+    )
+
+
+def take_over(store: Store, fingerprint: Json, found: Survey, peers: Peers) -> tuple[Writer, Survey, Choice]:
+    """Pick the job's own newest checkpoint and become the store's writer. With none fit to use, touch nothing."""
 
     def look_again() -> Survey:
-        return peers.leader(lambda: survey(root, fingerprint))
+        return peers.leader(lambda: survey(store, fingerprint))
 
-    choice = _first_whole(found.entries, peers)
+    choice = _first_whole(store, found.entries, peers, {})
     if choice.entry is None and look_again() == found:
-        _refuse_lost_history(root, found, choice)
-    writer = _take_writer(root, peers)
+        _refuse_lost_history(store.root, found, choice)
+    writer = volume.take_writer(store, peers) if isinstance(store, FolderStore) else peers.leader(store.take)
+    peers.leader(writer.sweep)
     # An attempt that is cut off, but alive, could commit and prune until this moment.
     if (now := look_again()) != found:
-        choice = _first_whole(now.entries, peers)
-        _refuse_lost_history(root, now, choice)
-    if choice.entry and choice.damage and peers.leads:
-        client.event("CheckpointDamaged", f"Falling back to step {choice.entry.step}. {choice.damage_text}")
+        choice = _first_whole(store, now.entries, peers, {})
+        _refuse_lost_history(store.root, now, choice)
     return writer, now, choice
 
 
-def fork(job: TrainerInput, total_steps: int, peers: Peers) -> Entry | None:
+def fall_back(store: Store, found: Survey, damage: dict[Location, str], peers: Peers) -> Choice:
+    choice = _first_whole(store, found.entries, peers, damage)
+    _refuse_lost_history(store.root, found, choice)
+    return choice
+
+
+def fork(job: TrainerInput, total_steps: int, peers: Peers, damage: dict[Location, str]) -> Choice:
     """The other job's checkpoint that `startFrom` names."""
     start_from = job.checkpoint.start_from
     if start_from is None:
-        return None
-    if job.start_from_dir is None:
-        raise InvalidConfig(f"checkpoint.startFrom: the claim {start_from.claim_name} is not mounted")
-    source = Path(job.start_from_dir)
-    choice = _first_whole(peers.leader(lambda: _candidates(source, start_from)), peers)
+        return Choice()
+    source = peers.leader(lambda: _source(start_from, job.start_from_dir))
+    choice = _first_whole(source, peers.leader(lambda: _candidates(source, start_from)), peers, damage)
     if choice.entry is None:
         raise CheckpointUnusable(f"checkpoint.startFrom: no checkpoint verifies. {choice.damage_text}")
     if start_from.restore == "All" and choice.entry.step > total_steps:
@@ -111,32 +117,36 @@ def fork(job: TrainerInput, total_steps: int, peers: Peers) -> Entry | None:
             f"checkpoint.startFrom: restore: All goes on from step {choice.entry.step}, but this job ends at step "
             f"{total_steps}. Count trainer.steps from the other job's start, or use restore: Weights."
         )
-    if choice.damage and peers.leads:
-        client.event("CheckpointDamaged", f"startFrom falls back to step {choice.entry.step}. {choice.damage_text}")
-    return choice.entry
+    return choice
 
 
-def _history(root: Path) -> list[Entry]:
-    try:
-        return store.history(root)
-    except NewerFormat as error:
-        raise CheckpointUnusable(str(error)) from None
+def _source(start_from: StartFrom, mounted_at: str | None) -> Store:
+    if start_from.url is None:
+        if mounted_at is None:
+            raise InvalidConfig(f"checkpoint.startFrom: the claim {start_from.claim_name} is not mounted")
+        return FolderStore(Path(mounted_at))
+    runs = [one.path for one in bucket_files.matches(start_from.url) if (one / ".oarlock").is_dir()]
+    if len(runs) > 1:
+        raise InvalidConfig(
+            f"checkpoint.startFrom: {start_from.url} matches {len(runs)} runs, such as {runs[0]} and {runs[1]}"
+        )
+    return BucketStore(runs[0] if runs else in_bucket(start_from.url))
 
 
-def _candidates(source: Path, start_from: StartFrom) -> list[Entry]:
-    entries = _history(source) if source.is_dir() else []
-    where = "/".join(filter(None, [start_from.claim_name, start_from.sub_path]))
-    if not entries:
-        is_model = (source / "config.json").exists()
-        advice = "Name a model's folder in trainer.model.nameOrPath." if is_model else "Check claimName and subPath."
+def _candidates(source: Store, start_from: StartFrom) -> list[Entry]:
+    found, root, where = look(source), source.root, start_from.source
+    if not (entries := found.entries):
+        is_model = found.model or (isinstance(root, Path) and (root / "config.json").exists())
+        fields = "the url" if start_from.url else "claimName and subPath"
+        advice = "Name a model's folder in trainer.model.nameOrPath." if is_model else f"Check {fields}."
         raise CheckpointUnusable(f"checkpoint.startFrom: {where} holds no checkpoint. {advice}")
     steps = ", ".join(map(str, sorted({entry.step for entry in entries})))
     if start_from.step == "Latest":
         return entries
     if start_from.step == "Best":
         best, lowest = retention.best(entries), retention.lowest(entries)
-        if not any(entry.manifest.provenance for entry in entries if entry.manifest):
-            lowest = logged.lowest(source, entries[0].step) or lowest
+        if isinstance(root, Path) and not any(entry.manifest.provenance for entry in entries if entry.manifest):
+            lowest = logged.lowest(root, entries[0].step) or lowest
         chosen = [best] if best and lowest and lowest.step == best.step else []
         lack = "no checkpoint with an evaluation loss"
         if lowest:
@@ -148,19 +158,21 @@ def _candidates(source: Path, start_from: StartFrom) -> list[Entry]:
     return chosen
 
 
-def _refuse_lost_history(root: Path, found: Survey, choice: Choice) -> None:
+def _refuse_lost_history(root: Location, found: Survey, choice: Choice) -> None:
     if choice.entry is None and found.entries:
-        raise CheckpointUnusable(f"no checkpoint in {root} verifies. {START_AFRESH} {choice.damage_text}")
+        raise CheckpointUnusable(f"no checkpoint in {root} verifies. {start_afresh(root)} {choice.damage_text}")
     if choice.entry is None and found.completion:
+        step = found.completion.step
         raise CheckpointUnusable(
-            f"{root} holds the model of step {found.completion.step}, but no checkpoint to go on from. {START_AFRESH}"
+            f"{root} holds the model of step {step}, but no checkpoint to go on from. {start_afresh(root)}"
         )
 
 
-def _first_whole(entries: list[Entry], peers: Peers) -> Choice:
+def _first_whole(store: Store, entries: list[Entry], peers: Peers, known: dict[Location, str]) -> Choice:
+    """`known` is the damage that has shown only while loading."""
     choice = Choice()
     for entry in entries:
-        problem = _verify(entry.folder, entry.manifest, peers) if entry.manifest else entry.damage
+        problem = known.get(entry.folder) or (_verify(store, entry, peers) if entry.manifest else entry.damage)
         if problem is None:
             choice.entry = entry
             break
@@ -168,59 +180,10 @@ def _first_whole(entries: list[Entry], peers: Peers) -> Choice:
     return choice
 
 
-def _verify(folder: Path, manifest: Manifest, peers: Peers) -> str | None:
-    """Each rank reads the files that it is likely to load, which leaves them in its node's cache."""
-    share = [name for name in manifest.files if _likely_reader(name) % peers.count == peers.rank]
-    deadline = time.monotonic() + VISIBILITY_SECONDS
-    # A file that only rank 0 sees is not damaged, and must not be passed over.
-    while not (problem := peers.leader(lambda: manifest.size_problem(folder))):
-        sees = peers.each(lambda: all((folder / name).exists() for name in share))
-        if all(sees):
-            return next(filter(None, peers.each(lambda: manifest.content_problem(folder, share))), None)
-        if peers.leader(lambda: time.monotonic() > deadline):
-            raise _not_shared(folder.parent, sees.index(False))
-        activity.sleep(0.1)
-    return problem
-
-
-def _likely_reader(file_name: str) -> int:
-    match = re.search(r"rank_([0-9]+)", file_name)
-    return int(match[1]) if match else 0
-
-
-def _take_writer(root: Path, peers: Peers) -> Writer:
-    """Take the next number, and prove that every rank can write into a folder that rank 0 has made."""
-
-    def take() -> tuple[Writer, Path]:
-        writer = Writer.take(root)
-        writer.sweep()
-        return writer, writer.begin()
-
-    def sign() -> None:
-        if not appears(probe):
-            raise _not_shared(root, peers.rank)
-        (probe / str(peers.rank)).touch()
-
-    try:
-        writer, probe = peers.leader(lambda: space.once_there_is_room(take))
-        peers.each(sign)
-    except OSError as error:
-        if error.errno not in files.FORBIDDEN:
-            raise
-        raise not_writable(root, error) from None
-    peers.leader(writer.sweep)
-    return writer
-
-
-def not_writable(root: Path, error: OSError) -> InvalidConfig:
-    return InvalidConfig(
-        f"cannot write to {root}: {error.strerror}. "
-        "Set podTemplate.spec.securityContext.fsGroup, or give the pods' user access to the volume."
-    )
-
-
-def _not_shared(root: Path, rank: int) -> InvalidConfig:
-    return InvalidConfig(
-        f"rank {rank} does not see what rank 0 sees in {root}, so the nodes do not share one volume. "
-        "Set checkpoint.volume.storageClassName to a class with ReadWriteMany storage, such as NFS or CephFS."
-    )
+def _verify(store: Store, entry: Entry, peers: Peers) -> str | None:
+    """In a bucket only the sizes, since the bytes are verified as they are loaded, and so fetched once."""
+    folder, manifest = entry.folder, entry.manifest
+    assert manifest
+    if isinstance(folder, Path):
+        return volume.verify(folder, manifest, peers)
+    return peers.leader(lambda: store.size_problem(folder, manifest))

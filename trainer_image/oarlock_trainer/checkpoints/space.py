@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from oarlock.api.checkpoint import Checkpoint
+from oarlock.api.checkpoint import Checkpoint, Volume
 from oarlock.api.quantity import parse_bytes
-from oarlock.formats import files, store
+from oarlock.formats import files, folder
 from oarlock.formats.errors import InvalidConfig
 from oarlock_agent import client
 from oarlock_trainer.checkpoints.quantity import as_quantity
@@ -44,6 +44,11 @@ class Space:
     export_bytes: int
 
     @property
+    def _volume(self) -> Volume:
+        assert self.spec.volume is not None
+        return self.spec.volume
+
+    @property
     def in_flight_bytes(self) -> int:
         """The export follows the last save, and takes its room. It is the larger one under LoRA."""
         return max(self.checkpoint_bytes, self.export_bytes)
@@ -55,7 +60,7 @@ class Space:
     @property
     def fits(self) -> bool:
         """With a margin, as it is now or as large as the claim may grow."""
-        stats, limit = os.statvfs(self.root), self.spec.volume.max_size
+        stats, limit = os.statvfs(self.root), self._volume.max_size
         capacity = stats.f_blocks * stats.f_frsize
         growth = max(0, parse_bytes(limit) - capacity) if limit else 0
         return not capacity or self._missing_bytes() + (_MARGIN - 1) * self.in_flight_bytes <= growth
@@ -65,7 +70,7 @@ class Space:
         if self._missing_bytes() <= 0:
             return
         needed = self.ask()
-        volume = self.spec.volume
+        volume = self._volume
         limit = volume.max_size or volume.size
         # A claim whose size was just raised grows too.
         can_grow = limit is not None and parse_bytes(limit) >= needed / _MARGIN
@@ -98,7 +103,7 @@ class Space:
         stats = os.statvfs(self.root)
         if not stats.f_blocks:  # Some FUSE drivers report no size.
             return 0
-        held = sum(entry.manifest.size_bytes for entry in store.history(self.root) if entry.manifest)
+        held = sum(entry.manifest.size_bytes for entry in folder.history(self.root) if entry.manifest)
         to_come = max(self.kept_count * self.checkpoint_bytes - held, 0) + self.in_flight_bytes
         return to_come - stats.f_bavail * stats.f_frsize
 

@@ -1,5 +1,5 @@
 """The documented name for reading a volume's checkpoints without torch."""
 
-from oarlock.formats.store import history
+from oarlock.formats.folder import history
 
 __all__ = ["history"]

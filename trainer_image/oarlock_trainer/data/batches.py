@@ -1,11 +1,8 @@
 """A rank's share of each batch, as tensors that are ready before the step asks for them."""
 
-import collections
 import math
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,8 +12,6 @@ from oarlock_trainer.data.cache import TokenSet
 from oarlock_trainer.data.dealing import Share
 from oarlock_trainer.data.order import Ids
 from oarlock_trainer.data.samples import Sample
-
-T = TypeVar("T")
 
 
 class Targets(NamedTuple):
@@ -131,18 +126,3 @@ def rounded_width(width: int) -> int:
     """Eight widths for each doubling, since kernels and the allocator prepare for each shape that they meet."""
     step = max(8, 2 ** (width.bit_length() - 4))
     return math.ceil(width / step) * step
-
-
-def prefetched(make: Callable[[int], T], numbers: Iterable[int], workers: int) -> Iterator[T]:
-    """`map(make, numbers)`, made ahead by threads."""
-    if workers == 0:
-        yield from map(make, numbers)
-        return
-    with ThreadPoolExecutor(workers, "batches") as threads:
-        ahead: collections.deque[Future[T]] = collections.deque()
-        for number in numbers:
-            ahead.append(threads.submit(make, number))
-            if len(ahead) > workers:
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()

@@ -10,7 +10,6 @@ import json
 import os
 import re
 import shutil
-import uuid
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
@@ -83,11 +82,7 @@ def remove_unused(caches: Path, used: Collection[str]) -> None:
 
 def write(folder: Path, samples: Iterable[Sample], tally: Tally) -> None:
     """The cache appears whole or not at all. `tally` is read once `samples` has run out."""
-    for debris in folder.parent.glob(f"{folder.name}*"):
-        shutil.rmtree(debris, ignore_errors=True)
-    draft = folder.with_name(f"{folder.name}.{uuid.uuid4().hex[:8]}.draft")
-    draft.mkdir(parents=True)
-    try:
+    with files.replacing(folder) as draft:
         with (draft / "tokens").open("wb") as tokens, (draft / "index").open("wb") as index:
             for ids, learned, document_starts in samples:
                 marked = ids.astype(np.int32)
@@ -101,6 +96,3 @@ def write(folder: Path, samples: Iterable[Sample], tally: Tally) -> None:
                 os.fsync(file.fileno())
         tally.digest = digest(draft)
         (draft / _SUMMARY).write_text(json.dumps(dataclasses.asdict(tally)))
-        draft.rename(folder)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)

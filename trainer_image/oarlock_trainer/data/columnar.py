@@ -3,7 +3,6 @@
 import contextlib
 import io
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import pyarrow
@@ -14,12 +13,13 @@ from oarlock.formats.errors import InvalidData, one_line
 from oarlock_trainer.data import text_files
 from oarlock_trainer.data.fields import MAX_ROW_CHARACTERS, too_long, without_nulls
 from oarlock_trainer.data.rows import Record, Schema
+from oarlock_trainer.runtime.bucket_files import File
 
 _ROWS_AT_ONCE = 32
 _BYTES_AT_ONCE = 1 << 22
 
 
-def parquet(path: Path, schema: Schema) -> Iterator[Record]:
+def parquet(path: File, schema: Schema) -> Iterator[Record]:
     with text_files.open_bytes(path) as source, _explained(path, "Parquet"):
         file = pyarrow.parquet.ParquetFile(source, buffer_size=16 * io.DEFAULT_BUFFER_SIZE, pre_buffer=False)
         columns = _columns(path, file.schema_arrow.names, schema)
@@ -29,7 +29,7 @@ def parquet(path: Path, schema: Schema) -> Iterator[Record]:
         yield from _records(path, file.iter_batches(rows, columns=columns, use_threads=False))
 
 
-def arrow(path: Path, schema: Schema) -> Iterator[Record]:
+def arrow(path: File, schema: Schema) -> Iterator[Record]:
     """A file as Feather writes it, or a stream as `datasets` does."""
     with text_files.open_bytes(path) as source, _explained(path, "Arrow"):
         if source.peek(6).startswith(b"ARROW1"):
@@ -41,7 +41,7 @@ def arrow(path: Path, schema: Schema) -> Iterator[Record]:
         yield from _records(path, (batch.select(columns) for batch in batches))
 
 
-def _columns(path: Path, names: list[str], schema: Schema) -> list[str]:
+def _columns(path: File, names: list[str], schema: Schema) -> list[str]:
     kinds = [kind for kind in schema.kinds if schema.fits(kind, names)]
     if not kinds:
         raise schema.unknown_kind(str(path), names)
@@ -49,7 +49,7 @@ def _columns(path: Path, names: list[str], schema: Schema) -> list[str]:
     return schema.needed(kinds[0]._replace(takes=tuple(n for kind in kinds for n in (*kind.needs, *kind.takes))), names)
 
 
-def _records(path: Path, batches: Iterable[Any]) -> Iterator[Record]:
+def _records(path: File, batches: Iterable[Any]) -> Iterator[Record]:
     number = 0
     for batch in batches:
         step = 1 if batch.nbytes > _BYTES_AT_ONCE * max(1, batch.num_rows // _ROWS_AT_ONCE) else _ROWS_AT_ONCE
@@ -62,7 +62,7 @@ def _records(path: Path, batches: Iterable[Any]) -> Iterator[Record]:
 
 
 @contextlib.contextmanager
-def _explained(path: Path, kind: str) -> Iterator[None]:
+def _explained(path: File, kind: str) -> Iterator[None]:
     try:
         yield
     except (pyarrow.ArrowException, UnicodeError, OSError) as error:

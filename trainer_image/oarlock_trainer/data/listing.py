@@ -1,14 +1,17 @@
-"""Which files a path, a folder or a glob means."""
+"""Which files a path, a folder or a glob means, in the pod or in a bucket."""
 
 import functools
 import glob
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from oarlock.formats.errors import InvalidData
+from oarlock.formats.objects.path import is_url
+from oarlock_trainer.runtime import bucket_files
+from oarlock_trainer.runtime.bucket_files import File
 
 # A ConfigMap's `..data` would give every file twice.
 _HIDDEN = (".", "_SUCCESS", "__MACOSX", "lost+found")
@@ -16,23 +19,30 @@ _ABOUT_THE_DATA = re.compile(
     r"((?i:readme|licen[sc]e)|NOTICE|COPYING|CITATION|CHANGELOG|LICEN[SC]E-[A-Z0-9.-]+)(\.(md|txt|rst|cff|bib))?"
     r"|dataset_infos?\.json"
 )
-_WRITTEN_BY_A_RUN = re.compile(r"metrics\.jsonl|cache|attempts|final|tensorboard|wandb|profiles|step-[0-9]+-w[0-9]+.*")
+_WRITTEN_BY_A_RUN = re.compile(
+    r"metrics\.jsonl(\.d)?|cache|attempts|final|tensorboard|wandb|profiles|(step|final)-[0-9]+-w[0-9]+.*"
+)
 
 
-def files(pattern: str, split: str, volume: Path | None) -> list[Path] | None:
+def files(pattern: str, split: str, volume: Path | None) -> list[File] | None:
     """None if nothing matches. A file that is named outright is always taken. `volume` is the job's own."""
-    if os.path.isfile(pattern):
-        return [Path(pattern)]
-    matches = [Path(match) for match in ([pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True))]
+    matches: Sequence[File]
+    if is_url(pattern):
+        matches = bucket_files.matches(pattern)
+    else:
+        matches = [Path(one) for one in ([pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True))]
+    if len(matches) == 1 and matches[0].is_file() and (os.path.exists(pattern) or str(matches[0]) == pattern):
+        return [matches[0]]
     if not matches:
         return None
 
     @functools.cache
-    def is_a_runs_output(path: Path) -> bool:
+    def is_a_runs_output(path: File) -> bool:
         if path == path.parent:
             return False
         if _WRITTEN_BY_A_RUN.fullmatch(path.name) and (
-            (path.parent / ".oarlock").is_dir() or (volume and volume.exists() and path.parent.samefile(volume))
+            (path.parent / ".oarlock").is_dir()
+            or (volume and volume.exists() and isinstance(path, Path) and path.parent.samefile(volume))
         ):
             return True
         return is_a_runs_output(path.parent)
@@ -49,7 +59,7 @@ def files(pattern: str, split: str, volume: Path | None) -> list[Path] | None:
     )
 
 
-def _under(path: Path, split: str) -> Iterator[Path]:
+def _under(path: File, split: str) -> Iterator[File]:
     if path.is_file():
         yield path
     elif (path / "dataset_dict.json").is_file():
@@ -66,7 +76,7 @@ def _under(path: Path, split: str) -> Iterator[Path]:
             yield from _under(child, split)
 
 
-def _saved_files(folder: Path) -> list[Path]:
+def _saved_files(folder: File) -> list[File]:
     """Those of a set that `save_to_disk` wrote. Beside them may lie the caches of its transformations."""
     try:
         return [folder / file["filename"] for file in json.loads((folder / "state.json").read_bytes())["_data_files"]]

@@ -7,7 +7,6 @@ import itertools
 import json
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from oarlock.formats.errors import InvalidData, one_line
@@ -15,6 +14,7 @@ from oarlock_trainer.data import rows, text_files
 from oarlock_trainer.data.fields import MAX_ROW_CHARACTERS, too_long
 from oarlock_trainer.data.rows import Record, Row, Schema, Text
 from oarlock_trainer.data.text_files import BLOCK_CHARACTERS
+from oarlock_trainer.runtime.bucket_files import File
 
 MAX_WHITE_SPACE = 1 << 20
 """Characters in a row, within a text file."""
@@ -34,7 +34,7 @@ _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder(strict=False)
 
 
-def read(path: Path, schema: Schema) -> Iterator[Row]:
+def read(path: File, schema: Schema) -> Iterator[Row]:
     suffix = text_files.suffix_of(path)
     is_text = is_document(path, schema)
     if suffix in (*_PARQUET, *_ARROW):
@@ -49,7 +49,7 @@ def read(path: Path, schema: Schema) -> Iterator[Row]:
     return rows.interpret(_json(path, schema), schema)
 
 
-def is_document(path: Path, schema: Schema) -> bool:
+def is_document(path: File, schema: Schema) -> bool:
     """Whether the file is plain text. JSON rows under another suffix are not: they would train on braces and quotes."""
     if (suffix := text_files.suffix_of(path)) in _OTHER_FORMATS:
         formats = "text, JSON Lines, JSON, CSV, Parquet or Arrow"
@@ -67,7 +67,7 @@ def is_document(path: Path, schema: Schema) -> bool:
     return True
 
 
-def _text(path: Path) -> Iterator[Text]:
+def _text(path: File) -> Iterator[Text]:
     """The file is one document, without the blank lines before it and the white space after it."""
     piece, space, starts = "", "", True
     for block in text_files.blocks(path):
@@ -90,7 +90,7 @@ def _text(path: Path) -> Iterator[Text]:
 class _JsonStream:
     """JSON values one after another, however they are spread over lines."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: File) -> None:
         self._path, self._pieces = path, text_files.blocks(path)
         self._text, self._at, self._line = "", 0, 1
 
@@ -147,7 +147,7 @@ class _JsonStream:
         return bool(more)
 
 
-def _json(path: Path, schema: Schema) -> Iterator[Record]:
+def _json(path: File, schema: Schema) -> Iterator[Record]:
     """JSON Lines, an array of rows, or an object that wraps one: people give all three either suffix."""
     stream = _JsonStream(path)
     while stream.peek():
@@ -176,7 +176,7 @@ def _wrapped_rows(value: Any, schema: Schema) -> list[Any] | None:
 class _Lines:
     """A table's lines, for as long as the row that they are part of stays within the limit."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: File) -> None:
         self._path, self._lines = path, self._read()
         self._number = self._first_of_row = self._characters = 0
 
@@ -211,7 +211,7 @@ class _Lines:
                         self._characters = 0
 
 
-def _csv(path: Path, schema: Schema) -> Iterator[Record]:
+def _csv(path: File, schema: Schema) -> Iterator[Record]:
     csv.field_size_limit(MAX_ROW_CHARACTERS)
     lines = _Lines(path)
     header, delimiter, names = _csv_header(path, lines, schema)
@@ -242,7 +242,7 @@ def _csv(path: Path, schema: Schema) -> Iterator[Record]:
         yield Record(lines.where, dict(itertools.zip_longest(names, cells[: len(names)])))
 
 
-def _csv_header(path: Path, lines: _Lines, schema: Schema) -> tuple[str, str, list[str]]:
+def _csv_header(path: File, lines: _Lines, schema: Schema) -> tuple[str, str, list[str]]:
     """The first line that names known fields, under any delimiter. A title may stand above it."""
     delimiters = "\t" + _DELIMITERS if ".tsv" in path.name.lower() else _DELIMITERS
     first = None

@@ -1,4 +1,4 @@
-"""What `data.train` and `data.eval` name: files, or a data set on the hub."""
+"""What `data.train` and `data.eval` name: files in the pod or in a bucket, or a data set on the hub."""
 
 import os
 import re
@@ -10,11 +10,13 @@ import huggingface_hub
 
 from oarlock.api.trainer import Data
 from oarlock.formats.errors import InvalidConfig, InvalidData, one_line
+from oarlock.formats.objects.path import is_url
 from oarlock.formats.tally import Tally, counted
 from oarlock_trainer.data import listing, readers, rows, text_files
 from oarlock_trainer.data.fields import without_nulls
 from oarlock_trainer.data.rows import Record, Row, Schema, Text
 from oarlock_trainer.model import hub
+from oarlock_trainer.runtime.bucket_files import File
 
 _HUB_NAME = re.compile(
     r"(?P<name>\w[\w.-]*/\w[\w.-]*)(?::(?P<subset>[^@#]+))?(?:@(?P<split>\w+))?(?:#(?P<revision>[\w./-]+))?"
@@ -28,8 +30,8 @@ _HELD_OUT_SPLIT = re.compile(r"(.*[-_./])?(test|val|valid|validation|dev|eval)([
 class Files:
     field: str
     name: str
-    paths: list[Path]
-    left_out: tuple[Path, ...] = ()
+    paths: list[File]
+    left_out: tuple[File, ...] = ()
     """Files that match, and belong to the other set."""
 
     def remarks(self) -> list[str]:
@@ -58,8 +60,8 @@ class Files:
                     f"{with_rows[0].name}. {advice}"
                 )
         if len(self.paths) > 1:
-            top = os.path.commonpath(self.paths)
-            names = {path: str(path.relative_to(top)) for path in self.paths}
+            top = os.path.commonpath(map(str, self.paths)).replace(":/", "://", is_url(self.name))
+            names = {path: str(path).removeprefix(f"{top}/") for path in self.paths}
             training = [path for path in with_rows if _TRAINING_SPLIT.fullmatch(names[path])]
             held_out = [
                 path for path in sorted(set(with_rows) - set(training)) if _HELD_OUT_SPLIT.fullmatch(names[path])
@@ -137,8 +139,10 @@ def of(data: Data, volume: Path | None, held_back: Collection[str] = ()) -> tupl
     return train, held_out
 
 
-def _file_id(path: Path) -> object:
+def _file_id(path: File) -> object:
     """The same through links and through two mounts of a volume. Some network file systems number no files."""
+    if not isinstance(path, Path):
+        return path
     status = path.stat()
     return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
 
@@ -151,9 +155,15 @@ def _without(source: Files, others: set[object]) -> Files:
 def find(field: str, pattern: str, default_split: str, volume: Path | None = None) -> Source:
     paths = listing.files(pattern, default_split, volume)
     if paths:
-        if unreadable := next((path for path in paths if not os.access(path, os.R_OK)), None):
+        if unreadable := next(
+            (path for path in paths if isinstance(path, Path) and not os.access(path, os.R_OK)), None
+        ):
             raise InvalidData(f"{unreadable}: the pod's user may not read it")
         return Files(field, pattern, paths)
+    if is_url(pattern):
+        raise InvalidData(f"{field}: no object matches {pattern}")
+    if "://" in pattern:
+        raise InvalidData(f"{field}: a URL must start with s3://, gs:// or az://")
     if paths is None and not pattern.lower().endswith(_FILE_SUFFIXES) and (named := _HUB_NAME.fullmatch(pattern)):
         split = named["split"] or default_split
         return HubDataSet(field, named["name"], named["subset"], split, named["revision"] or "main")

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from oarlock.formats.errors import InvalidData, one_line
+from oarlock_trainer.runtime.bucket_files import File
 
 BLOCK_CHARACTERS = 1 << 16
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zstd")
@@ -43,14 +44,14 @@ _UNPACKERS: dict[str, tuple[bytes, Callable[[Any], Any]]] = {
 }
 
 
-def suffix_of(path: Path) -> str:
+def suffix_of(path: File) -> str:
     """That of the content, so `.jsonl` for `a.JSONL.gz`."""
     name = Path(path.name.lower())
     return Path(name.stem).suffix if name.suffix in COMPRESSED else name.suffix
 
 
 @contextlib.contextmanager
-def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
+def open_bytes(path: File) -> Iterator[io.BufferedReader]:
     """Unpacked, if the content is compressed. Other I/O errors pass through, since a retry may cure them."""
     packing = None
     try:
@@ -65,7 +66,7 @@ def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
         raise InvalidData(f"{path}: the {packing} file is damaged or cut short ({one_line(error)})") from None
 
 
-def blocks(path: Path) -> Iterator[str]:
+def blocks(path: File) -> Iterator[str]:
     """The text in pieces of bounded size, with plain newlines."""
     with open_bytes(path) as file:
         encoding = next((name for mark, name in _MARKS if file.peek(4).startswith(mark)), "utf-8")

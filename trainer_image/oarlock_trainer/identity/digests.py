@@ -1,4 +1,4 @@
-"""Digests of whole files, remembered on the volume so that a restart reads only those that were written to since."""
+"""Digests of whole files, remembered in the store so that a restart reads only those that were written to since."""
 
 import contextlib
 import json
@@ -13,6 +13,7 @@ import xxhash
 
 from oarlock.formats import files
 from oarlock_trainer.runtime import activity
+from oarlock_trainer.runtime.bucket_files import BucketFile, File
 
 _FILE_NAME = "digests.json"
 _READERS = 8
@@ -25,8 +26,11 @@ def of_value(value: Any) -> str:
     return xxhash.xxh3_64_hexdigest(json.dumps(value, sort_keys=True).encode())
 
 
-def stamp(path: Path) -> list[int]:
+def stamp(path: File) -> list[Any]:
     """No program can set the last, which any write changes."""
+    if isinstance(path, BucketFile):
+        assert path.version
+        return [path.version.size, path.version.modified, path.version.etag]
     status = path.stat()
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
@@ -40,7 +44,7 @@ class Digests:
             self._stored = dict(json.loads(self._path.read_bytes()))
         self._written = self._stored
 
-    def of_files(self, paths: Iterable[Path]) -> list[str]:
+    def of_files(self, paths: Iterable[File]) -> list[str]:
         stamps = {path: stamp(path) for path in paths}
         keys = {path: f"{path.absolute()} {times}" for path, times in stamps.items()}
         known = {path: self.recall(key) for path, key in keys.items()}
@@ -50,7 +54,7 @@ class Digests:
         with told if size > _BYTES_WORTH_A_WORD else contextlib.nullcontext(), ThreadPoolExecutor(_READERS) as readers:
             for path, record in zip(unread, readers.map(files.measure, unread), strict=True):
                 known[path] = record.xxh128
-                if abs(began - stamps[path][2]) > _TICK_NANOSECONDS:
+                if isinstance(path, BucketFile) or abs(began - stamps[path][2]) > _TICK_NANOSECONDS:
                     self.remember(keys[path], record.xxh128)
         return [str(digest) for digest in known.values()]
 
@@ -68,7 +72,7 @@ class Digests:
             return
         draft = self._path.with_name(f".{uuid.uuid4().hex}")
         with contextlib.suppress(OSError):
-            draft.parent.mkdir(exist_ok=True)
+            draft.parent.mkdir(parents=True, exist_ok=True)
             try:
                 draft.write_text(json.dumps(self._used))
                 draft.replace(self._path)

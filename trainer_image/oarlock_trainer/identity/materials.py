@@ -1,20 +1,20 @@
-"""Rank 0 finds the model and the tokens for all, and proves them to be those of the run on the volume."""
+"""Rank 0 finds the model and the tokens for all, and proves them to be those of the run in the store."""
 
 import contextlib
 import enum
 import importlib.metadata
 import os
 from dataclasses import dataclass
-from pathlib import Path
 
 from oarlock.api import additions
 from oarlock.api.base import Json
 from oarlock.api.trainer import Trainer
 from oarlock.api.trainer_input import TrainerInput
-from oarlock.formats import ownership, store
 from oarlock.formats.errors import CheckpointUnusable
-from oarlock.formats.manifest import Completion, Record, as_stored
+from oarlock.formats.manifest import Record, as_stored
+from oarlock.formats.objects.path import is_url
 from oarlock.formats.provenance import Change, DataRecord, ModelRecord, Provenance
+from oarlock.formats.store import Model
 from oarlock_agent import client
 from oarlock_trainer.checkpoints import resume, saver
 from oarlock_trainer.data import cache, sources
@@ -24,12 +24,12 @@ from oarlock_trainer.identity import digests, migration, reruns
 from oarlock_trainer.identity.digests import Digests
 from oarlock_trainer.identity.reruns import Saved
 from oarlock_trainer.identity.tokens import TokenCaches
-from oarlock_trainer.model import export, hub, tokenizer, weights
+from oarlock_trainer.model import downloads, export, hub, tokenizer, weights
 from oarlock_trainer.model.blueprint import Blueprint
 from oarlock_trainer.parallel.families import family_of
 from oarlock_trainer.runtime import devices
+from oarlock_trainer.runtime.workspace import Workspace
 
-CACHES = "cache"
 _OF_CONTENT = ("data", "baseWeights")
 _LIBRARIES = ("torch", "transformers", "deepspeed", "peft")
 
@@ -55,9 +55,9 @@ class Materials:
         return [record.cache for record in (self.provenance.train, self.provenance.eval) if record]
 
 
-def gather(job: TrainerInput, spec: Trainer, root: Path, ranks: int) -> Materials:
-    """Until all checks have passed, it only adds to the volume's caches."""
-    return _Gathering(job, spec, root, ranks).materials()
+def gather(job: TrainerInput, spec: Trainer, workspace: Workspace, ranks: int) -> Materials:
+    """Until all checks have passed, it only adds to the caches."""
+    return _Gathering(job, spec, workspace, ranks).materials()
 
 
 def fingerprint_of_settings(spec: Trainer) -> Json:
@@ -77,25 +77,30 @@ def fingerprint_of_settings(spec: Trainer) -> Json:
     )
 
 
+def _is_known_by_content(name: str) -> bool:
+    return is_url(name) or os.path.isdir(name)
+
+
 class _Gathering:
-    def __init__(self, job: TrainerInput, spec: Trainer, root: Path, ranks: int) -> None:
-        self._job, self._spec, self._root, self._ranks = job, spec, root, ranks
+    def __init__(self, job: TrainerInput, spec: Trainer, workspace: Workspace, ranks: int) -> None:
+        self._job, self._spec, self._ranks, self._store = job, spec, ranks, workspace.store
+        self._root, self._folder, caches = self._store.root, workspace.folder, workspace.caches
         self._fingerprint = fingerprint_of_settings(spec)
-        self._found = resume.look(root)
+        self._found = resume.look(self._store)
         self._newest: Record | None = self._found.latest or self._found.completion
         self._earlier = self._newest.provenance if self._newest else None
         if self._newest:
             self._check_settings(self._newest)
         if self._found.completion is None:
-            ownership.check_replaceable(root / store.FINAL)
-        named = sources.of(spec.data, root, self._earlier.train.left_out if self._earlier else ())
+            self._store.check_replaceable()
+        named = sources.of(spec.data, self._folder, self._earlier.train.left_out if self._earlier else ())
 
         is_old = self._newest is not None and self._earlier is None
         pins = self._earlier.model if self._earlier else ModelRecord(overlaid_config=is_old)
-        self._blueprint = blueprint = Blueprint(spec, root / CACHES, pins)
+        self._blueprint = blueprint = Blueprint(spec, caches, pins)
         if spec.parallel.replica_ranks > 1:
             family_of(blueprint.config, spec.parallel)  # Refuse it now, and not after hours of tokenising.
-        self._caches = TokenCaches(spec, blueprint, root / CACHES, Digests(root / CACHES))
+        self._caches = TokenCaches(spec, blueprint, caches, Digests(caches))
         own = self._earlier if self._earlier and (self._earlier.uid == job.uid or hub.is_offline()) else None
         self._train, self._eval = named
         # Release 0.1.0 named its caches without a commit, so its runs can do without the hub.
@@ -110,7 +115,7 @@ class _Gathering:
         if self._newest is None:
             self._check_before_a_new_run()
         elif self._earlier is None:
-            train, held_out = migration.data_records(self._root, self._newest, self._caches, self._train, self._eval)
+            train, held_out = migration.data_records(self._folder, self._newest, self._caches, self._train, self._eval)
             self._earlier = self._provenance(train, held_out)
             migration.tell_of_config(self._blueprint)
         # A finished job may have lost its token cache, and need not make it again.
@@ -118,16 +123,16 @@ class _Gathering:
         latest, final = (self._saved(record, now) for record in (found.latest, found.completion))
         work = Work.TRAIN
         if reruns.is_finished(self._root, latest, final, now):
-            assert final and found.completion
-            if (work := self._work_left(final, found.completion, now)) is not Work.NONE:
+            assert final and found.model
+            if (work := self._work_left(final, found.model, now)) is not Work.NONE:
                 reruns.check_can_be_loaded(self._root, latest, final, now)
         if found.completion and work is Work.TRAIN:
-            ownership.check_replaceable(self._root / store.FINAL)
+            self._store.check_replaceable()
         if found.completion and work is not Work.NONE:
             now = self._identified(needs_cache=True)
         if work is not Work.NONE:
             for record in filter(None, (now.train, now.eval)) if spec.task == "Seq2Seq" else ():
-                self._blueprint.check_target_length(TokenSet(self._root / CACHES / record.cache).most_learned)
+                self._blueprint.check_target_length(TokenSet(self._caches.folder / record.cache).most_learned)
         elif found.entries:
             saver.report(found.entries[0], found.entries)
         if self._newest is None:
@@ -146,7 +151,7 @@ class _Gathering:
         """A folder may move or be spelt otherwise, where the run has digests to know its content by."""
         ours, theirs = self._fingerprint["model"], newest.fingerprint["model"]
         for name in ("nameOrPath", "tokenizer") if self._earlier else ():
-            if name in ours and name in theirs and os.path.isdir(ours[name]):
+            if name in ours and name in theirs and _is_known_by_content(ours[name]):
                 ours[name] = theirs[name]
         content = {part: value for part, value in newest.fingerprint.items() if part in _OF_CONTENT}
         if differences := newest.differences(self._fingerprint | content):
@@ -159,7 +164,8 @@ class _Gathering:
             used = [
                 self._caches.cache_name(self._caches.content(source)) for source in (self._train, self._eval) if source
             ]
-            cache.remove_unused(self._root / CACHES, used)
+            cache.remove_unused(self._caches.folder, used)
+            downloads.remove_unused(self._caches.folder, self._blueprint.folders)
 
     def _identified(self, needs_cache: bool) -> Provenance:
         earlier, newest = self._earlier, self._newest
@@ -178,15 +184,13 @@ class _Gathering:
             return None
         if record.provenance:
             return Saved(record.step, record.provenance)
-        return migration.saved(self._root, record, self._found.latest, self._spec, now)
+        return migration.saved(self._folder, record, self._found.latest, self._spec, now)
 
-    def _work_left(self, final: Saved, completion: Completion, now: Provenance) -> Work:
+    def _work_left(self, final: Saved, model: Model, now: Provenance) -> Work:
         self._check_hub(final)
-        folder, was = self._root / store.FINAL, final.provenance.model
-        edited = ownership.differing(folder, completion)
-        is_whole = all((folder / name).exists() for name in completion.files)
+        was, (missing, edited) = final.provenance.model, self._store.changes_to(model)
         is_stale = (was.tokenizer, was.other_files) != (now.model.tokenizer, now.model.other_files)
-        if not is_whole or is_stale or any(name.endswith(".safetensors") for name in edited):
+        if missing or is_stale or any(name.endswith(".safetensors") for name in edited):
             return Work.TRAIN
         if edited:
             client.event("FinalEdited", f"Left as they are, though changed since the export: {', '.join(edited)}")
@@ -205,12 +209,12 @@ class _Gathering:
             if (
                 name
                 and pinned
-                and not os.path.isdir(name)
+                and not _is_known_by_content(name)
                 and (commit := hub.newer_commit(field, name, revision, pinned, with_weights))
             ):
                 raise CheckpointUnusable(
                     f"{self._root} holds the finished model that was made from {name} at commit {pinned}, and "
-                    f"{revision} has other files now, at {commit}. {resume.START_AFRESH}"
+                    f"{revision} has other files now, at {commit}. {resume.start_afresh(self._root)}"
                 )
 
     def _model_record(self, earlier: ModelRecord) -> ModelRecord:

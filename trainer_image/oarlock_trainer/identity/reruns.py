@@ -1,12 +1,12 @@
-"""What a job is to do with a volume that holds a run of the same model and data: pure decisions."""
+"""What a job is to do with a store that holds a run of the same model and data: pure decisions."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 from oarlock.formats.errors import CheckpointUnusable
 from oarlock.formats.provenance import Change, ModelRecord, Provenance
+from oarlock.formats.store import Location
 from oarlock_trainer.checkpoints import lineage
-from oarlock_trainer.checkpoints.resume import START_AFRESH, another_run
+from oarlock_trainer.checkpoints.resume import another_run, start_afresh
 
 
 class Saved(NamedTuple):
@@ -21,7 +21,7 @@ class Saved(NamedTuple):
         return [*lineage.changes(self.provenance, now, self.step), *self.other_changes]
 
 
-def check_model(root: Path, saved: Saved, model: ModelRecord) -> None:
+def check_model(root: Location, saved: Saved, model: ModelRecord) -> None:
     was, name = saved.provenance.model, saved.provenance.trainer["model"].get("nameOrPath")
     parts = {
         f"the weights in {name} have changed": was.weights != model.weights,
@@ -32,7 +32,7 @@ def check_model(root: Path, saved: Saved, model: ModelRecord) -> None:
         raise another_run(root, saved.step, "; ".join(differences))
 
 
-def check_data(root: Path, saved: Saved, now: Provenance) -> None:
+def check_data(root: Location, saved: Saved, now: Provenance) -> None:
     was, train = saved.provenance.train, now.train
     if was.digest == train.digest:
         return
@@ -55,7 +55,7 @@ def check_data(root: Path, saved: Saved, now: Provenance) -> None:
     )
 
 
-def is_finished(root: Path, latest: Saved | None, final: Saved | None, now: Provenance) -> bool:
+def is_finished(root: Location, latest: Saved | None, final: Saved | None, now: Provenance) -> bool:
     """Whether `final/` is this job's result. Refuses a job whose settings could no longer shape the result."""
     if newest := latest or final:
         parent = newest.provenance.parent
@@ -69,7 +69,7 @@ def is_finished(root: Path, latest: Saved | None, final: Saved | None, now: Prov
             name = "" if final.provenance.name == now.name else f", under the name {final.provenance.name}"
             raise CheckpointUnusable(
                 f"{root} holds the finished model of other settings: {lineage.described(differences)}. "
-                f"{START_AFRESH} To train that model further, ask for more than {final.step} steps{name}."
+                f"{start_afresh(root)} To train that model further, ask for more than {final.step} steps{name}."
             )
         return True
     if latest is None:
@@ -87,7 +87,7 @@ def is_finished(root: Path, latest: Saved | None, final: Saved | None, now: Prov
     return False
 
 
-def check_can_be_loaded(root: Path, latest: Saved | None, final: Saved, now: Provenance) -> None:
+def check_can_be_loaded(root: Location, latest: Saved | None, final: Saved, now: Provenance) -> None:
     """To evaluate or export a finished run again takes the checkpoint that its model was made from."""
     if latest and (latest.step != final.step or lineage.shaping(latest.changes(now))):
         raise CheckpointUnusable(

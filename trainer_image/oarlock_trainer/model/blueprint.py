@@ -6,7 +6,7 @@ import functools
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import safetensors
 import torch
@@ -18,7 +18,7 @@ from oarlock.api.trainer import Trainer
 from oarlock.formats.errors import InvalidConfig, blamed_on
 from oarlock.formats.provenance import ModelRecord
 from oarlock_trainer.deepspeed_adapter import zero3
-from oarlock_trainer.model import hub, layer_drop, model_config, tokenizer, weights
+from oarlock_trainer.model import downloads, layer_drop, model_config, tokenizer, weights
 from oarlock_trainer.runtime import devices
 
 
@@ -34,12 +34,12 @@ class Blueprint:
         self.folder = self.tokenizer_folder = self.commit = self.tokenizer_commit = None
         if model.name_or_path:
             field = "trainer.model.nameOrPath"
-            self.folder, self.commit = hub.fetch(
+            self.folder, self.commit = downloads.fetch(
                 field, model.name_or_path, model.revision, caches, with_weights, pins.commit
             )
             self.tokenizer_folder = self.folder
         if model.tokenizer:
-            self.tokenizer_folder, self.tokenizer_commit = hub.fetch(
+            self.tokenizer_folder, self.tokenizer_commit = downloads.fetch(
                 "trainer.model.tokenizer", model.tokenizer, "main", caches, False, pins.tokenizer_commit
             )
         self.chat_template = tokenizer.chat_template(model.chat_template)
@@ -51,6 +51,19 @@ class Blueprint:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "tokenizer"}
+
+    @property
+    def folders(self) -> set[Path]:
+        return {folder for folder in (self.folder, self.tokenizer_folder) if folder}
+
+    def moved(self, old: Path, new: Path) -> Self:
+        """For a pod that has its copies of the downloads in `old` under `new`."""
+        twin = copy.copy(self)
+        twin.folder, twin.tokenizer_folder = (
+            new / folder.name if folder and folder.parent == old else folder
+            for folder in (self.folder, self.tokenizer_folder)
+        )
+        return twin
 
     @functools.cached_property
     def tokenizer(self) -> Any:

@@ -22,6 +22,7 @@ from oarlock_trainer.model.blueprint import Blueprint
 
 # By name, since a model's folder may also hold data, logs and keys.
 _CARRIED_OVER = ("*config.json", "tekken.json", "LICEN[SC]E*", "NOTICE*")
+_BUCKET_SHARD_BYTES = 10**9  # Each goes in one request, beside the others.
 _NOT_CARRIED_OVER = ("adapter_config.json",)
 _TOKEN_SETTINGS = ("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id")
 
@@ -33,6 +34,7 @@ def write(
     blueprint: Blueprint,
     dtype: torch.dtype,
     stop_tokens: Collection[int],
+    for_bucket: bool = False,
 ) -> None:
     """With LoRA, `folder` gets the merged model and `adapter/` in it the adapter. Without `state`, all but weights."""
     unset_hf_deepspeed_config()  # Or ZeRO-3 would split this copy too.
@@ -54,7 +56,8 @@ def write(
     if state is None:
         whole.config.save_pretrained(folder)
     else:
-        whole.save_pretrained(folder, state_dict=tensors, save_original_format=False)
+        options = {"max_shard_size": _BUCKET_SHARD_BYTES} if for_bucket else {}
+        whole.save_pretrained(folder, state_dict=tensors, save_original_format=False, **options)
     (folder / "generation_config.json").write_text(json.dumps(generation, indent=2) + "\n")
     blueprint.tokenizer.save_pretrained(folder)
     for path in side_files(blueprint):

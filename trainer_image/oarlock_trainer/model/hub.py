@@ -18,7 +18,7 @@ from oarlock_trainer.runtime import activity
 _SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.spm", "*.py", "LICEN[SC]E*", "NOTICE*")
 # In order of preference. Many repositories hold the same weights in several formats.
 _WEIGHTS = ("model*.safetensors", "*.safetensors", "pytorch_model*.bin")
-_COMPLETE = ".complete"
+COMPLETE = ".complete"
 
 
 class Fetched(NamedTuple):
@@ -30,17 +30,19 @@ def fetch(field: str, name: str, revision: str, caches: Path, weights: bool, pin
     """`pinned` is the commit that the run began with, should the download have to be made again."""
     if os.path.isdir(name):
         return Fetched(Path(name).absolute())
+    if "://" in name:
+        raise InvalidConfig(f"{field}: a URL must start with s3://, gs:// or az://")
     if name.startswith(("/", ".")) or name.count("/") > 1:
         raise InvalidConfig(f"{field}: the pod has no folder {name}. Is its volume in spec.mounts?")
     folder = caches / re.sub(r"[^\w.-]", "--", f"{'model' if weights else 'tokenizer'}-{name}-{revision}")
-    if (folder / _COMPLETE).exists():  # So a restart needs no hub, and a branch that moves cannot change the run.
-        return Fetched(folder, (folder / _COMPLETE).read_text().strip())
+    if (folder / COMPLETE).exists():  # So a restart needs no hub, and a branch that moves cannot change the run.
+        return Fetched(folder, (folder / COMPLETE).read_text().strip())
     with explained(field, name), activity.watch(f"Downloading {name}"):
         if is_offline():
             folder = Path(huggingface_hub.hf_hub_download(name, "config.json", revision=pinned or revision)).parent
             return Fetched(folder, folder.name)
         info = huggingface_hub.model_info(name, revision=pinned or revision)
-        wanted = _wanted([file.rfilename for file in info.siblings or []], weights)
+        wanted = wanted_files([file.rfilename for file in info.siblings or []], weights)
         if weights and not any(fnmatch.filter(wanted, pattern) for pattern in _WEIGHTS):
             raise InvalidConfig(f"{field}: {name} has no weights in safetensors or PyTorch format")
         huggingface_hub.snapshot_download(name, revision=info.sha, local_dir=folder, allow_patterns=wanted)
@@ -48,7 +50,7 @@ def fetch(field: str, name: str, revision: str, caches: Path, weights: bool, pin
             listed = set(json.loads(index.read_bytes())["weight_map"].values())
             if others := listed - set(wanted):  # such as a draft head
                 huggingface_hub.snapshot_download(name, revision=info.sha, local_dir=folder, allow_patterns=[*others])
-    (folder / _COMPLETE).write_text(f"{info.sha}\n")
+    (folder / COMPLETE).write_text(f"{info.sha}\n")
     return Fetched(folder, info.sha)
 
 
@@ -59,7 +61,7 @@ def newer_commit(field: str, name: str, revision: str, pinned: str, weights: boo
 
     def contents(commit: str) -> dict[str, object]:
         files = huggingface_hub.model_info(name, revision=commit, files_metadata=True).siblings or []
-        wanted = _wanted([file.rfilename for file in files], weights)
+        wanted = wanted_files([file.rfilename for file in files], weights)
         return {file.rfilename: file.blob_id or commit for file in files if file.rfilename in wanted}
 
     with explained(field, name):
@@ -71,7 +73,7 @@ def is_offline() -> bool:
     return bool(huggingface_hub.is_offline_mode())
 
 
-def _wanted(names: list[str], weights: bool) -> list[str]:
+def wanted_files(names: list[str], weights: bool) -> list[str]:
     top = [name for name in names if "/" not in name]
     wanted = [name for pattern in _SMALL_FILES for name in fnmatch.filter(top, pattern)]
     wanted += fnmatch.filter(names, "additional_chat_templates/*.jinja")

@@ -6,16 +6,15 @@ import math
 import os
 import time
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from oarlock.formats import logged
 from oarlock_agent import client
 from oarlock_trainer.data.batches import StepBatch
 from oarlock_trainer.engines.engine import Engine, StepResult
 from oarlock_trainer.reporting.trackers import Trackers
 from oarlock_trainer.runtime import devices
 from oarlock_trainer.runtime.group import Group
+from oarlock_trainer.runtime.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -83,8 +82,11 @@ class Window:
 
 
 class Progress:
-    def __init__(self, root: Path, group: Group, total_steps: int, writer: int, trackers: Trackers | None) -> None:
-        self._path, self._leads, self._total_steps = root / logged.FILE_NAME, group.leads, total_steps
+    def __init__(
+        self, workspace: Workspace, group: Group, total_steps: int, writer: int, trackers: Trackers | None
+    ) -> None:
+        self._path, self._leads, self._total_steps = workspace.metrics_file(writer), group.leads, total_steps
+        self._workspace = workspace
         self._stamp = {"attempt": client.attempt(), "writer": writer}
         self._trackers = trackers
         self._reported_at = -math.inf
@@ -97,6 +99,8 @@ class Progress:
     def saved(self, step: int, stall_seconds: float) -> None:
         """Told at once, or the stall would count as part of the next step."""
         self._report(step, {"checkpoint_stall_seconds": stall_seconds})
+        if self._leads:  # These steps will not be logged again.
+            self._workspace.flush()
 
     def record(self, step: int, metrics: dict[str, float]) -> None:
         finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
@@ -116,6 +120,7 @@ class Progress:
 
     def _append(self, line: dict[str, Any]) -> None:
         try:
+            self._path.parent.mkdir(exist_ok=True)
             with self._path.open("a+b", buffering=0) as file:
                 size = file.tell()
                 torn = size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"

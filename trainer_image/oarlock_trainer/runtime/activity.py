@@ -10,12 +10,15 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from typing import TypeVar
 
 import psutil
 
 from oarlock_agent import client
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 BEAT_SECONDS = 1.0
 _BEATS_PER_LOG_LINE = 30
@@ -69,13 +72,13 @@ def sleep(seconds: float) -> None:
         advanced()
 
 
-def during(work: Callable[[], object]) -> None:
+def during(work: Callable[[], T]) -> T:
     """Work that shows no progress, and bounds its own time."""
     with ThreadPoolExecutor(1) as thread:
         running = thread.submit(work)
         while not wait([running], BEAT_SECONDS).done:
             advanced()
-        running.result()
+        return running.result()
 
 
 def _beat(activity: _Activity, done: threading.Event, runs_compilers: bool) -> None:

@@ -1,5 +1,6 @@
 """The ranks of one attempt, and the small things that they tell each other."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -34,18 +35,28 @@ class Group:
 
     def by_leader(self, work: Callable[[], T]) -> T:
         """Have rank 0 do `work`. All ranks get its result, or its fatal error."""
-        outcome: list[Any] = [None]
-        if self.leads:
-            try:
-                outcome = [work()]
-            except Fatal as error:
-                outcome = [error]
+        outcome: list[Any] = [_outcome(work) if self.leads else None]
         dist.broadcast_object_list(outcome, src=0, group=self._hosts)
         if isinstance(outcome[0], Fatal):
             raise outcome[0]
         result: T = outcome[0]
         return result
 
+    def by_each_pod(self, work: Callable[[], T]) -> list[T]:
+        """Have the first rank of each pod do `work`. All ranks get the results, or a fatal error."""
+        outcome = [_outcome(work)] if os.environ.get("LOCAL_RANK", "0") == "0" else []
+        outcomes = [one for some in self.gather(outcome) for one in some]
+        if errors := [one for one in outcomes if isinstance(one, Fatal)]:
+            raise errors[0]
+        return outcomes
+
     def leave(self) -> None:
         self.sum([0])  # A rank that left early would break its peers' last collective.
         dist.destroy_process_group()
+
+
+def _outcome(work: Callable[[], object]) -> Any:
+    try:
+        return work()
+    except Fatal as error:
+        return error

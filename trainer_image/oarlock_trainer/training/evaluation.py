@@ -8,8 +8,9 @@ import numpy as np
 import torch
 
 from oarlock.api.trainer import Trainer
+from oarlock.formats.ahead import prefetched
 from oarlock_agent import client
-from oarlock_trainer.data.batches import Collator, MicroBatch, prefetched
+from oarlock_trainer.data.batches import Collator, MicroBatch
 from oarlock_trainer.data.cache import TokenSet
 from oarlock_trainer.data.dealing import Share
 from oarlock_trainer.engines.engine import Engine

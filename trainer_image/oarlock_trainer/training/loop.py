@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from oarlock.api.base import Json
+from oarlock.formats.ahead import prefetched
 from oarlock.formats.errors import Diverged
 from oarlock.formats.settings import Settings
 from oarlock_agent import client
 from oarlock_trainer.checkpoints.checkpointer import Checkpoints, Position
 from oarlock_trainer.data import order
-from oarlock_trainer.data.batches import StepBatch, prefetched
+from oarlock_trainer.data.batches import StepBatch
 from oarlock_trainer.data.cache import TokenSet
 from oarlock_trainer.engines import optimization
 from oarlock_trainer.engines.engine import Engine

@@ -1,4 +1,4 @@
-"""`oarlock checkpoints`: what is on a volume, judged by the trainer's own code."""
+"""`oarlock checkpoints`: what is on a volume or in a bucket, judged by the trainer's own code."""
 
 import tempfile
 import time
@@ -8,7 +8,7 @@ from pathlib import Path
 from oarlock.api.base import Json
 from oarlock.cli.cluster.volume import Volume
 from oarlock.cli.terminal import UserError, duration_text, print_json, print_table, remark, size_text
-from oarlock.formats import retention, store
+from oarlock.formats import folder, retention, store
 from oarlock.formats.manifest import Completion, Damaged, Manifest, NewerFormat, Record
 
 
@@ -24,6 +24,8 @@ class Saved:
     tags: list[str]
     """Which of final, latest and best it is."""
     damage: str | None = None
+    url: str | None = None
+    """Of its folder in a bucket."""
 
 
 @dataclass(frozen=True)
@@ -56,11 +58,21 @@ def _final(mirror: Path, entries: dict[str, Json]) -> list[Saved]:
         record = Completion.read(mirror / store.FINAL)
     except Damaged as damage:
         return [Saved(store.FINAL, None, None, "", entry["time"], ["final"], str(damage))]
-    return [Saved(store.FINAL, record.step, record, entry["records"][record.file_name], entry["time"], ["final"])]
+    return [
+        Saved(
+            store.FINAL,
+            record.step,
+            record,
+            entry["records"][record.file_name],
+            entry["time"],
+            ["final"],
+            url=entry.get("url"),
+        )
+    ]
 
 
 def _checkpoints(mirror: Path, entries: dict[str, Json]) -> list[Saved]:
-    history = store.history(mirror)
+    history = folder.history(mirror)
     whole = [entry for entry in history if entry.manifest]
     holders = {"latest": next(iter(whole), None), "best": retention.best(whole)}
     return [
@@ -72,6 +84,7 @@ def _checkpoints(mirror: Path, entries: dict[str, Json]) -> list[Saved]:
             time=entry.manifest.saved_at if entry.manifest else None,
             tags=[tag for tag, holder in holders.items() if entry is holder],
             damage=entry.damage,
+            url=entries[entry.folder.name].get("url"),
         )
         for entry in history
     ]
@@ -87,6 +100,8 @@ def show(volume: Volume, as_json: bool) -> None:
     elif contents.saved:
         header = ("NAME", "STEP", "SIZE", "EVAL-LOSS", "RANKS", "ZERO", "AGE", "NOTE")
         print_table([header, *map(_row, map(_as_json, contents.saved))])
+        if "final" in (model := contents.saved[0]).tags and model.url:
+            remark(f"The model is in {model.url}")
     else:
         remark(f"No checkpoints of the built-in trainer in {volume.description}.")
         if others:
@@ -106,6 +121,7 @@ def _as_json(saved: Saved) -> Json:
         "time": saved.time,
         "tags": saved.tags,
         "damage": saved.damage,
+        **({"url": saved.url} if saved.url else {}),
     }
 
 

@@ -103,15 +103,16 @@ def of_attempt(lines: list[Line], attempt: int) -> list[Line]:
 
 
 def show(kubectl: Kubectl, name: str, options: Options) -> None:
-    job = kubectl.find(JOBS, name)
+    job = None if options.whereabouts.url else kubectl.find(JOBS, name)
     if job is None:
-        remark(f"There is no job {name}; looking for its volume.")
+        if not options.whereabouts.url:
+            remark(f"There is no job {name}; looking for its volume.")
         logs = _from_volume(kubectl, name, options.attempt, None, options)
     else:
         logs = _from_job(kubectl, job, options)
     if not logs:
         attempt = f" of attempt {options.attempt}" if options.attempt else ""
-        raise UserError(f"there is no output{attempt} in the job's pods or on its volume")
+        raise UserError(f"there is no output{attempt} in the job's pods or in its store")
     _print(name, _merged(logs, options.tail), options)
 
 

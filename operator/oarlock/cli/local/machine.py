@@ -14,6 +14,7 @@ from oarlock.cli import trainer_extra
 from oarlock.cli.terminal import UserError
 
 ADDRESS = "127.0.0.1"
+_OF_THE_STORE = ("OARLOCK_CHECKPOINT_DIR", "OARLOCK_CHECKPOINT_URL", "OARLOCK_WORK_DIR")
 _PORT_BLOCKS = range(20000, 29000, RENDEZVOUS_PORTS + 1)
 
 
@@ -35,7 +36,7 @@ class Machine:
         spec, scripts, path = self._spec, sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)
         threads = max(1, len(os.sched_getaffinity(0)) // (spec.nodes * spec.workers_per_node))
         defaults = {"OMP_NUM_THREADS": str(threads), "NCCL_SOCKET_IFNAME": "lo"}
-        inherited = {name: value for name, value in os.environ.items() if name != "OARLOCK_CHECKPOINT_DIR"}
+        inherited = {name: value for name, value in os.environ.items() if name not in _OF_THE_STORE}
         return {
             **defaults,
             **inherited,

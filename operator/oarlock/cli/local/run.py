@@ -55,14 +55,14 @@ def run(file: str, options: Options) -> int:
 
     with contextlib.ExitStack() as stack:
         signals, held_files = stack.enter_context(_noting_signals()), []
-        if job.spec.checkpoint is not None:
+        if job.spec.volume is not None:
             held_files.append(stack.enter_context(_taken(options.folder)))
             folders[CHECKPOINT_DIR] = options.folder.absolute()
         _make_local(job, options.folder)
         operator = LocalOperator(job, machine, found, folders, held_files, on_line)
         stack.callback(operator.close)
         display = stack.enter_context(display_for(job.metadata.name, options.as_json))
-        if display.draws_losses and job.spec.trainer is not None:
+        if display.draws_losses and job.spec.trainer is not None and job.spec.volume is not None:
             display.losses = dict(volume_script.losses(str(options.folder)))
         _follow(operator, display, lines, signals)
     return _conclude(job, options.folder)
@@ -105,7 +105,7 @@ def _make_local(job: TrainingJob, folder: Path) -> None:
     job.metadata.uid, job.metadata.deletion_timestamp = str(uuid.uuid4()), None
     job.metadata.creation_timestamp = time.time()
     job.spec.suspend, job.spec.ttl_seconds_after_finished = False, None
-    if job.spec.checkpoint is not None:
+    if job.spec.checkpoint is not None and job.spec.volume is not None:
         job.spec.checkpoint.volume = Volume(existing_claim="local-disk")
         # Numbered on from the last run, whose records would otherwise be overwritten.
         earlier = [int(path.name) for path in folder.glob("attempts/*") if path.name.isdecimal()]
@@ -175,12 +175,14 @@ def _follow(operator: LocalOperator, display: Display, lines: queue.SimpleQueue[
 
 
 def _conclude(job: TrainingJob, folder: Path) -> int:
-    status, has_volume = job.status, job.spec.checkpoint is not None
+    status, has_volume = job.status, job.spec.volume is not None
     if status.phase is Phase.COMPLETE:
         if has_volume:
             remark(
                 f"The model is in {folder / 'final'}" if (folder / "final").is_dir() else f"The files are in {folder}"
             )
+        elif url := job.spec.storage_url:
+            remark(f"The files are in {url}. To fetch them: oarlock download {job.metadata.name} --url {url}")
         return 0
     if status.has_ended or not job.spec.suspend:
         if has_volume and (logs := folder / "attempts" / str(status.attempt)).is_dir():

@@ -79,7 +79,10 @@ def _stage_advice(parameters: Parameters, setup: Setup, stage: int | None, advis
 
 
 def _volume_advice(spec: TrainingJobSpec, needed: int, kept: int) -> str:
-    volume = spec.checkpoint.volume if spec.checkpoint else None
+    if spec.storage_url:
+        disk = "Each pod's disk holds the model and the tokenised data, and the first pod's also the export."
+        return f"The bucket needs up to {format_bytes(needed)}, for {kept} kept checkpoints and one in flight. {disk}"
+    volume = spec.volume
     limit = volume and (volume.max_size or volume.size)
     holds = f"{kept} kept checkpoints, one in flight or the export, and any hub model; the tokenised data comes on top"
     if volume and limit and parse_bytes(limit) < needed:

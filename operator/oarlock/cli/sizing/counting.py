@@ -10,6 +10,7 @@ from pathlib import Path
 from oarlock.api.trainer import Trainer
 from oarlock.cli import trainer_extra
 from oarlock.cli.sizing.estimate import Parameters
+from oarlock.formats.objects.path import is_url
 from oarlock_agent import redaction
 
 _HUB_SECONDS = 10
@@ -24,7 +25,11 @@ def count(spec: Trainer) -> Parameters:
     """Raises the trainer's own error where building the model shows that the job would fail."""
     name = spec.model.name_or_path
     for path in filter(None, (name, spec.model.tokenizer)):
-        if (path.startswith(("/", ".")) or path.count("/") > 1) and not Path(path).is_dir():
+        if is_url(path) and not trainer_extra.is_installed():
+            raise Uncountable(
+                "reading a model in a bucket needs the trainer extra; install oarlock[trainer], or give --parameters"
+            )
+        if not is_url(path) and (path.startswith(("/", ".")) or path.count("/") > 1) and not Path(path).is_dir():
             raise Uncountable(f"{path} is not on this machine; give --parameters")
     if trainer_extra.is_installed():
         return _from_skeleton(spec)
@@ -38,8 +43,11 @@ def _from_skeleton(spec: Trainer) -> Parameters:
     trainer_extra.prepare()
     with tempfile.TemporaryDirectory(prefix="oarlock-check-") as scratch:
         model = spec.model.model_copy()
-        if model.name_or_path and not Path(model.name_or_path).is_dir():
-            with _asking_the_hub(model.name_or_path):
+        if model.name_or_path and is_url(model.name_or_path):
+            with _asking_for(model.name_or_path):
+                model.name_or_path = str(trainer_extra.fetch_small_files(model.name_or_path, Path(scratch)))
+        elif model.name_or_path and not Path(model.name_or_path).is_dir():
+            with _asking_for(model.name_or_path):
                 import huggingface_hub
 
                 huggingface_hub.hf_hub_download(
@@ -47,14 +55,14 @@ def _from_skeleton(spec: Trainer) -> Parameters:
                 )
             model.name_or_path = scratch
         if model.tokenizer:
-            with _asking_the_hub(model.tokenizer):
-                model.tokenizer = str(trainer_extra.fetch_tokenizer(model.tokenizer, Path(scratch)))
+            with _asking_for(model.tokenizer):
+                model.tokenizer = str(trainer_extra.fetch_small_files(model.tokenizer, Path(scratch)))
         total, trained = trainer_extra.count_parameters(spec.model_copy(update={"model": model}), Path(scratch))
     return Parameters(total, trained, "built without weights")
 
 
 def _from_hub_metadata(name: str, revision: str) -> Parameters:
-    with _asking_the_hub(name):
+    with _asking_for(name):
         import huggingface_hub
 
         metadata = huggingface_hub.model_info(name, revision=revision, timeout=_HUB_SECONDS).safetensors
@@ -64,13 +72,14 @@ def _from_hub_metadata(name: str, revision: str) -> Parameters:
 
 
 @contextlib.contextmanager
-def _asking_the_hub(name: str) -> Iterator[None]:
+def _asking_for(name: str) -> Iterator[None]:
     """The pods may have a token and a route that this machine lacks, so no answer makes the job invalid."""
     try:
         yield
     except Exception as error:
         lines = [line for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
-        raise Uncountable(f"the hub did not give {name}: {redaction.of_text(' '.join(lines[:2]))[:300]}") from None
+        source = "the bucket" if is_url(name) else "the hub"
+        raise Uncountable(f"{source} did not give {name}: {redaction.of_text(' '.join(lines[:2]))[:300]}") from None
 
 
 def _from_headers(folder: Path) -> Parameters:

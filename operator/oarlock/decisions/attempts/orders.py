@@ -74,7 +74,7 @@ def _job_file(draft: Draft) -> dict[str, object] | None:
         gpus_per_node=spec.gpus_per_node,
         trainer=memory.adjusted(spec.trainer, draft.status.adjustments),
         checkpoint=spec.checkpoint,
-        start_from_dir=START_FROM_DIR if spec.checkpoint.start_from else None,
+        start_from_dir=START_FROM_DIR if spec.checkpoint.start_from and spec.checkpoint.start_from.claim_name else None,
         failures=sum(counts.values()) - counts.get(Reason.DISRUPTED, 0),
         running_seconds=draft.group.running_seconds,
     )

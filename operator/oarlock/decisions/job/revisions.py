@@ -11,12 +11,12 @@ _IN_PODS = {
     **dict.fromkeys(("gpus_per_node", "image", "env", "resources", "mounts", "pod_template"), True),
     "scheduling": {"priority_class_name"},
     "recovery": {"grace_period_seconds", "preload"},
-    "checkpoint": {"start_from": {"claim_name", "sub_path"}},
+    "checkpoint": {"start_from": {"claim_name", "sub_path"}, "storage": True, "publish": {"secret_name"}},
 }
 _IN_ORDERS = {
     **dict.fromkeys(("command", "args", "processes_per_node", "trainer"), True),
     "recovery": {"progress_pattern"},
-    "checkpoint": {"every_steps", "every_seconds", "keep_last", "keep_best", "start_from"},
+    "checkpoint": {"every_steps", "every_seconds", "keep_last", "keep_best", "start_from", "publish"},
 }
 
 

@@ -26,18 +26,18 @@ def obstacle(draft: Draft) -> str | None:
 
 
 def claim_actions(draft: Draft) -> list[Action]:
-    claim, checkpoint = draft.seen.claim, draft.spec.checkpoint
-    if checkpoint is None or not draft.job.makes_claim or obstacle(draft):
+    claim, volume = draft.seen.claim, draft.spec.volume
+    if volume is None or not draft.job.makes_claim or obstacle(draft):
         return []
     if claim is None:
         return [CreateClaim()] if draft.group.members and not draft.status.has_ended else []
     actions: list[Action] = []
-    owned = checkpoint.volume.retention == "Delete"
+    owned = volume.retention == "Delete"
     if owned != (claim.owner_uid is not None):
         actions.append(SetClaimOwner(claim.uid, owned))
     if claim.capacity_bytes is not None and not draft.status.has_ended:
-        size = parse_bytes(checkpoint.volume.size or "0")
-        wanted = max(size, min(_needed_bytes(draft, claim), parse_bytes(checkpoint.volume.max_size or "0")))
+        size = parse_bytes(volume.size or "0")
+        wanted = max(size, min(_needed_bytes(draft, claim), parse_bytes(volume.max_size or "0")))
         if wanted > max(claim.requested_bytes, claim.capacity_bytes):
             actions.append(ResizeClaim(claim.uid, wanted))
     return actions

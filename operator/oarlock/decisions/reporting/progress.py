@@ -13,9 +13,9 @@ _EVENT_REASON = re.compile(r"[A-Za-z][A-Za-z0-9]{0,63}")
 _LARGEST = 2**53
 
 
-def name_the_claim(draft: Draft) -> None:
-    if draft.job.claim_name is not None and draft.status.checkpoint is None:
-        draft.status.checkpoint = CheckpointStatus(claim_name=draft.job.claim_name)
+def name_the_store(draft: Draft) -> None:
+    if draft.spec.checkpoint is not None and draft.status.checkpoint is None:
+        draft.status.checkpoint = CheckpointStatus(claim_name=draft.job.claim_name, url=draft.spec.storage_url)
 
 
 def absorb_reports(draft: Draft) -> None:

@@ -1,0 +1,1 @@
+"""A run in a bucket. Start at `store`."""

@@ -1,0 +1,66 @@
+"""Where a job's files go: its store, and the folder in which a rank reads and writes plain files."""
+
+import logging
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from oarlock.api.checkpoint import Checkpoint
+from oarlock.formats import logged, stores
+from oarlock.formats.bucket.uploader import METRICS
+from oarlock.formats.objects.path import BucketPath
+from oarlock.formats.objects.requests import Patience
+from oarlock.formats.store import Store
+from oarlock_agent import client, kept_files
+from oarlock_trainer.runtime import activity
+
+log = logging.getLogger(__name__)
+
+CACHES = "cache"
+OUTAGE_SECONDS = 600.0
+"""How long a request that the attempt cannot go on without is tried."""
+_WARNING_SECONDS = 30
+
+_warned_at = -float("inf")
+
+
+def in_bucket(url: str) -> BucketPath:
+    return BucketPath.parse(url, Patience(OUTAGE_SECONDS, activity.advanced, _tell_of_a_wait))
+
+
+def _tell_of_a_wait(why: str) -> None:
+    global _warned_at
+    client.heartbeat(f"Waiting for the bucket: {why}")
+    if time.monotonic() > _warned_at + _WARNING_SECONDS:
+        _warned_at = time.monotonic()
+        log.warning(f"Waiting for the bucket: {why}")
+
+
+@dataclass(frozen=True)
+class Workspace:
+    folder: Path
+    """The volume, or else a folder on the pod's own disk, from which the pod's uploader copies what is to last."""
+    bucket: BucketPath | None = None
+
+    @classmethod
+    def of(cls, spec: Checkpoint) -> Self:
+        if spec.storage is None:
+            return cls(client.checkpoint_dir())
+        return cls(Path(os.environ.get("OARLOCK_WORK_DIR", "work")).absolute(), in_bucket(spec.storage.url))
+
+    @property
+    def store(self) -> Store:
+        return stores.at(self.bucket or self.folder)
+
+    @property
+    def caches(self) -> Path:
+        return self.folder / CACHES
+
+    def metrics_file(self, writer: int) -> Path:
+        return self.folder / (f"{METRICS}/w{writer:06d}.jsonl" if self.bucket else logged.FILE_NAME)
+
+    def flush(self) -> None:
+        if self.bucket:
+            kept_files.ask(self.folder, kept_files.FLUSH)
