@@ -56,7 +56,7 @@ def test_an_unchanged_ddp_script_needs_no_flags_and_shows_its_progress(cluster):
     status = job.wait_for_phase("Complete")
 
     # The mean of both ranks' gradients: they trained one model.
-    assert status["progress"] == {"step": 3, "totalSteps": 3, "loss": 1.5}
+    assert status["progress"] == {"step": 3, "totalSteps": 3, "loss": 1.5, "lossStep": 3}
     assert len(set(job.nodes())) == 2
 
 

@@ -51,8 +51,15 @@ def count(_):
         yield activity.advanced()
 
 
+def ask(_):
+    with activity.bounded():
+        while True:
+            yield time.sleep(0.002)
+
+
 @pytest.mark.parametrize(
-    ("work", "lives"), [(spin, False), (chatter, False), (write, True), (read, True), (allocate, True), (count, True)]
+    ("work", "lives"),
+    [(spin, False), (chatter, False), (write, True), (read, True), (allocate, True), (count, True), (ask, True)],
 )
 def test_what_is_a_sign_of_life(work, lives, tmp_path, monkeypatch):
     beats, looks, byte_counts = [], threading.Semaphore(0), activity._byte_counts

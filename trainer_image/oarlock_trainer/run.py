@@ -88,6 +88,7 @@ def _run(job: TrainerInput, workspace: Workspace) -> None:
     group.leave()
 
 
+@activity.watch("Trying the bucket", announce=False)
 def _prove_buckets(job: TrainerInput, workspace: Workspace) -> None:
     """Now, and not after hours of tokenising or training."""
     if workspace.bucket:
@@ -99,7 +100,7 @@ def _prove_buckets(job: TrainerInput, workspace: Workspace) -> None:
 def _publish_copy(final: Path, url: str, checkpoints: Checkpoints | None) -> None:
     check_current = checkpoints.check_current if checkpoints else lambda: None
     with activity.watch(f"Publishing the model to {url}"):
-        _tell_of_model(activity.during(lambda: publishing.publish(final, in_bucket(url), check_current)))
+        _tell_of_model(publishing.publish(final, in_bucket(url), check_current))
 
 
 def _tell_of_model(folder: Location) -> None:

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from oarlock_trainer.checkpoints import snapshot
-from oarlock_trainer.checkpoints.index import load_tensors
+from oarlock_trainer.checkpoints.reading import load_tensors
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -65,9 +65,7 @@ class Saver:
 
         def publish(draft: Path, _: object) -> Location:
             records = {name: files.measure(draft / name) for name in files.files_under(draft)}
-            work = partial(self.writer.publish, draft, completion.model_copy(update={"files": records}))
-            # One request carries a whole file, and has a timeout.
-            return work() if self.space else activity.during(work)
+            return self.writer.publish(draft, completion.model_copy(update={"files": records}))
 
         folder: Location = self._transact(
             "Exporting the model", partial(self.writer.begin_model, own_disk), write, publish
@@ -114,7 +112,8 @@ class Saver:
             client.event("CheckpointNotPruned", f"An old checkpoint stays until the next save: {error}")
         if on_commit and isinstance(own.folder, Path):
             try:
-                activity.during(partial(on_commit, own.folder, own.manifest.summary(), retention.best(stay) == own))
+                with activity.bounded():
+                    on_commit(own.folder, own.manifest.summary(), retention.best(stay) == own)
             except Exception as error:
                 client.event("CheckpointNotLogged", f"Step {own.step} is saved, but was not logged: {error!r}")
         return retention.losses_on(own.manifest.eval_set, stay)

@@ -7,18 +7,14 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 import psutil
 
 from oarlock_agent import client
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 BEAT_SECONDS = 1.0
 _BEATS_PER_LOG_LINE = 30
@@ -35,6 +31,7 @@ class _Activity:
 
 
 _current: _Activity | None = None
+_bounded: dict[object, str | None] = {}
 
 
 @contextlib.contextmanager
@@ -64,21 +61,21 @@ def advanced(text: str | None = None) -> None:
         activity.text, activity.has_advanced = text or activity.text, True
 
 
-def sleep(seconds: float) -> None:
-    """A deliberate wait, which the caller bounds."""
-    end = time.monotonic() + seconds
-    while (left := end - time.monotonic()) > 0:
-        time.sleep(min(left, BEAT_SECONDS))
+@contextlib.contextmanager
+def bounded(text: str | None = None) -> Iterator[None]:
+    """Work that may show no progress, but has a timeout of its own. Inside `watch` it counts as life, on any thread."""
+    _bounded[token := object()] = text
+    try:
+        yield
+    finally:
+        del _bounded[token]
         advanced()
 
 
-def during(work: Callable[[], T]) -> T:
-    """Work that shows no progress, and bounds its own time."""
-    with ThreadPoolExecutor(1) as thread:
-        running = thread.submit(work)
-        while not wait([running], BEAT_SECONDS).done:
-            advanced()
-        return running.result()
+def sleep(seconds: float) -> None:
+    """A deliberate wait, which the caller bounds."""
+    with bounded():
+        time.sleep(seconds)
 
 
 def _beat(activity: _Activity, done: threading.Event, runs_compilers: bool) -> None:
@@ -91,9 +88,9 @@ def _beat(activity: _Activity, done: threading.Event, runs_compilers: bool) -> N
             return
         moved = sum(abs(now - was) for now, was in zip(_byte_counts(), before, strict=True))
         compiles = runs_compilers and _cpu_seconds_of_children() - cpu_seconds > BEAT_SECONDS * _COMPILER_CPU_SHARE
-        if activity is _current and (activity.has_advanced or moved > _WORKING_BYTES or compiles):
+        if activity is _current and (activity.has_advanced or _bounded or moved > _WORKING_BYTES or compiles):
             activity.has_advanced, beats = False, beats + 1
-            client.heartbeat(activity.text)
+            client.heartbeat(next(filter(None, _bounded.copy().values()), activity.text))
             if beats % _BEATS_PER_LOG_LINE == 0:
                 log.info(activity.text)
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -27,15 +28,18 @@ _warned_at = -float("inf")
 
 
 def in_bucket(url: str) -> BucketPath:
-    return BucketPath.parse(url, Patience(OUTAGE_SECONDS, activity.advanced, _tell_of_a_wait))
+    return BucketPath.parse(url, Patience(OUTAGE_SECONDS, _around_try))
 
 
-def _tell_of_a_wait(why: str) -> None:
+def _around_try(trouble: str | None) -> AbstractContextManager[None]:
+    """A request has a timeout, so the wait for it is no hang."""
     global _warned_at
-    client.heartbeat(f"Waiting for the bucket: {why}")
-    if time.monotonic() > _warned_at + _WARNING_SECONDS:
-        _warned_at = time.monotonic()
-        log.warning(f"Waiting for the bucket: {why}")
+    if text := trouble and f"Waiting for the bucket: {trouble}":
+        client.heartbeat(text)
+        if time.monotonic() > _warned_at + _WARNING_SECONDS:
+            _warned_at = time.monotonic()
+            log.warning(text)
+    return activity.bounded(text)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Requests to a bucket, with the credentials in the environment. Each is retried for as long as its caller can wait."""
 
+import contextlib
 import functools
 import itertools
 import os
@@ -28,41 +29,34 @@ _SETTING_UP = {
 }
 
 
-def _nothing(*_: object) -> None:
-    pass
-
-
 @dataclass(frozen=True)
 class Patience:
     seconds: float = 30
     """From a request's first failure until it is given up."""
-    on_answer: Callable[[], None] = _nothing
-    on_wait: Callable[[str], None] = _nothing
+    around_try: Callable[[str | None], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
+    """It is given what went wrong before, once that has lasted."""
 
 
 def call(bucket: str, key: str, verb: str, request: Callable[[Any], T], patience: Patience, size: int = 0) -> T:
     """`request` gets obstore's client. Whatever goes wrong is raised as an OSError."""
     from obstore.exceptions import BaseError
 
-    url, failing_since = f"{bucket}/{key}".rstrip("/"), None
+    url, began_at, failing_since, trouble = f"{bucket}/{key}".rstrip("/"), time.monotonic(), None, None
     client = _client(bucket, next(seconds for most, seconds in _TIMEOUTS if size <= most))
     for tries in itertools.count():
         try:
-            result = request(client)
+            with patience.around_try(trouble):
+                time.sleep(min(0.05 * (2 ** min(tries, 16) - 1), _LONGEST_PAUSE_SECONDS) * random.uniform(0.5, 1))
+                return request(client)
         except (BaseError, FileNotFoundError) as raised:
             error = errors.explained(raised, verb, url)
-        else:
-            patience.on_answer()
-            return result
         failing_since = failing_since or time.monotonic()
         waited = time.monotonic() - failing_since
         if isinstance(error, errors.NoCredentials) and waited >= min(patience.seconds, _CREDENTIALS_SECONDS):
             raise errors.Refused(*error.args)
         if not isinstance(error, errors.Unavailable) or waited >= patience.seconds:
             raise error
-        if waited > _WORTH_A_WORD_SECONDS:
-            patience.on_wait(str(error))
-        time.sleep(min(0.05 * 2 ** min(tries, 16), _LONGEST_PAUSE_SECONDS) * random.uniform(0.5, 1))
+        trouble = str(error) if time.monotonic() - began_at > _WORTH_A_WORD_SECONDS else None
     raise AssertionError
 
 
