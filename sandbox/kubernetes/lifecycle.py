@@ -149,10 +149,14 @@ def _start(state: State, names: dict[str, str]) -> None:
 
 
 def _offer_bucket(state: State) -> None:
-    """The Secret that the examples name."""
+    """The Secret that the examples name, and the same for this machine."""
     keys = (f"--from-literal={name}={value}" for name, value in buckets.credentials(S3_ENDPOINT).items())
     options = (f"--kubeconfig={state.kubeconfig}", f"--cache-dir={state.run / 'kubectl'}")
     run("kubectl", *options, "create", "secret", "generic", "bucket-keys", *keys, env=tools.environment())
+    # Apart from `env`, so that entering the sandbox leaves the user's own keys alone.
+    server = json.loads(state.kubeconfig.read_text())["clusters"][0]["cluster"]["server"]
+    variables = buckets.credentials(server.replace("https:", "http:"))
+    (state.root / "bucket-env").write_text("".join(f"export {name}={value}\n" for name, value in variables.items()))
 
 
 def _write_env(state: State) -> None:

@@ -202,7 +202,7 @@ def test_a_wrong_key_fails_the_job_at_once_and_is_never_shown(cluster, bucket):
 
     status = training(cluster, secret="wrong").wait_for_phase("Failed")
 
-    assert (status["reason"], status["attempt"]) == ("InvalidConfig", 1)
+    assert (status["message"].partition(":")[0], status["attempt"]) == ("InvalidConfig", 1)
     assert "the credentials are wrong or have expired (HTTP 403 InvalidAccessKeyId)" in status["message"]
     assert "not-our-key" not in cluster.describe()
 

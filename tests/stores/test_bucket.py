@@ -9,6 +9,7 @@ import pytest
 
 from oarlock.formats import files
 from oarlock.formats.bucket import log, parts
+from oarlock.formats.bucket.caches import Bundle, Caches
 from oarlock.formats.bucket.store import BucketStore
 from oarlock.formats.errors import CheckpointUnusable, InvalidConfig
 from oarlock.formats.manifest import Damaged
@@ -171,6 +172,56 @@ def test_a_file_too_large_for_one_request_goes_in_several(bucket, tmp_path, monk
     assert ((bucket / "file").read_bytes(len(data)), (bucket / "file").stat().etag[-3:]) == (data, '-3"')
 
 
+def test_a_store_and_a_place_to_publish_are_never_one(store, bucket):
+    writer, published = store.take(), BucketStore(bucket / "published")
+    published.take(only_copies=True)
+    with pytest.raises(InvalidConfig, match=r"is the checkpoint\.storage\.url of another job"):
+        store.take(only_copies=True)
+    with pytest.raises(InvalidConfig, match=r"is the checkpoint\.publish\.url of another job"):
+        published.take()
+    assert writer.is_current()
+
+
+def test_a_replaced_attempt_does_not_replace_its_successors_cache(store, tmp_path):
+    old, new = store.take(), store.take()
+    ours, late = (Caches(store.root / "cache", tmp_path / pod) for pod in "ab")
+    for caches in (ours, late):
+        put(caches.local / "tokens-1/tokens")
+    put(store.root / "cache/mine/bundle.json"), put(store.root / "cache/mine/20240101/part.00001")
+    bundle = ours.keep("tokens-1", False, new.check_current)
+
+    with pytest.raises(Superseded):
+        late.keep("tokens-1", False, old.check_current)
+
+    assert Bundle.read(store.root / "cache/tokens-1").folder == bundle.folder
+    assert [name.rpartition("/")[2] for name in ours.unused({"tokens-1": bundle})] == ["tokens.00000"]
+
+
+def test_a_long_listing_goes_on_from_the_page_that_failed(bucket, falter):
+    for number in range(1001):
+        put(bucket / f"data/{number}")
+    requests = itertools.count()
+    falter(lambda *_: "throttle" if next(requests) % 2 else None)
+    assert len((bucket / "data").waiting(0).walk()) == 1001
+
+
+@pytest.mark.parametrize("code", ["Throttling", "ThrottlingException", "IDPCommunicationError", "RequestTimeTooSkewed"])
+def test_a_reply_that_looks_like_a_refusal_but_passes_is_retried(bucket, falter, monkeypatch, code):
+    monkeypatch.setitem(buckets.REPLIES, "passing", (400, code))
+    replies = iter(["passing"] * 2)
+    falter(lambda *_: next(replies, None))
+    assert put(bucket / "a").read_bytes() == b"theirs"
+
+
+@pytest.mark.parametrize("key", ["data//a.jsonl", "data/../a.jsonl"])
+def test_an_object_with_a_name_that_is_no_path_is_named(bucket, falter, monkeypatch, key):
+    fields = f"<Key>{key}</Key><Size>1</Size><LastModified>2026-01-01T00:00:00Z</LastModified>"
+    monkeypatch.setitem(buckets.REPLIES, "odd", (200, f"</Code><Contents>{fields}</Contents><Code>"))
+    falter(lambda *_: "odd")
+    with pytest.raises(InvalidConfig, match=f"whose name has //.*: {key}"):
+        (bucket / "data").waiting(0).children()
+
+
 def on(method, what):
     return lambda asked, *_: what if asked == method else None
 
@@ -219,6 +270,14 @@ def test_without_credentials_the_advice_is_to_give_some(store, credentials, monk
     credentials(AWS_METADATA_ENDPOINT="http://127.0.0.1:9")
     with pytest.raises(InvalidConfig, match=r"there are no credentials. Give them in a Secret"):
         BucketStore(store.root.waiting(0)).prove()
+
+
+def test_a_metadata_server_that_goes_away_later_is_an_outage(store, credentials, monkeypatch):
+    store.prove()
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID"), monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    credentials(AWS_METADATA_ENDPOINT="http://127.0.0.1:9")
+    with pytest.raises(Unavailable):
+        put(store.root.waiting(0) / "a")
 
 
 def test_a_secret_that_was_saved_with_a_newline_works(store, credentials):

@@ -10,7 +10,7 @@ import pytest
 
 from oarlock.formats import stores
 from oarlock.formats.objects import path as object_path
-from oarlock.formats.store import Superseded
+from oarlock.formats.store import Attempt, Superseded
 from tests.stores.contents import commit, publish, put, stored, visible
 from tests.trainer.checkpoints.builders import manifest
 
@@ -179,6 +179,26 @@ def test_a_kill_at_any_point_loses_nothing_and_leaves_nothing(root, before_each_
         if next(steps) <= kill_at:
             break
     assert kill_at > 20 and (checkpoints, model) == (["step 2"], "model 2")
+
+
+def test_an_attempt_paused_at_any_point_of_its_take_over_never_fences_its_successor(
+    root, before_each_step, monkeypatch
+):
+    for pause_at in itertools.count(1):
+        store, steps, successors = stores.at(root / str(pause_at)), itertools.count(1), []
+
+        def let_the_successor_in(store=store, steps=steps, successors=successors, pause_at=pause_at):
+            if next(steps) == pause_at:
+                successors.append(store.take(Attempt("job", 10)))
+
+        with monkeypatch.context() as patch, suppress(Superseded):
+            before_each_step(patch, let_the_successor_in)
+            store.take(Attempt("job", 9))
+        if not successors:
+            break
+        assert successors[0].is_current()
+        assert store.take(Attempt("applied-again", 1)).is_current()
+    assert pause_at > 3
 
 
 def test_a_replaced_writer_is_told_what_happened(store):

@@ -34,7 +34,7 @@ from oarlock_trainer.reporting.progress import Progress
 from oarlock_trainer.reporting.trackers import Trackers
 from oarlock_trainer.runtime import activity, determinism, devices
 from oarlock_trainer.runtime.group import Group
-from oarlock_trainer.runtime.workspace import Workspace, in_bucket
+from oarlock_trainer.runtime.workspace import Workspace, attempt_of, in_bucket
 from oarlock_trainer.step.setup import Step
 from oarlock_trainer.training.evaluation import Evaluator
 from oarlock_trainer.training.loop import Loop
@@ -84,7 +84,7 @@ def _run(job: TrainerInput, workspace: Workspace) -> None:
             raise
         checkpoints.close()
     if finished and (target := job.checkpoint.publish):
-        group.by_leader(lambda: _publish_copy(workspace.folder / FINAL, target.url, checkpoints))
+        group.by_leader(lambda: _publish_copy(job, workspace.folder / FINAL, target.url, checkpoints))
     group.leave()
 
 
@@ -94,13 +94,13 @@ def _prove_buckets(job: TrainerInput, workspace: Workspace) -> None:
     if workspace.bucket:
         BucketStore(workspace.bucket).prove()
     if job.checkpoint.publish:
-        publishing.prepare(in_bucket(job.checkpoint.publish.url))
+        publishing.prepare(in_bucket(job.checkpoint.publish.url), attempt_of(job))
 
 
-def _publish_copy(final: Path, url: str, checkpoints: Checkpoints | None) -> None:
+def _publish_copy(job: TrainerInput, final: Path, url: str, checkpoints: Checkpoints | None) -> None:
     check_current = checkpoints.check_current if checkpoints else lambda: None
     with activity.watch(f"Publishing the model to {url}"):
-        _tell_of_model(publishing.publish(final, in_bucket(url), check_current))
+        _tell_of_model(publishing.publish(final, in_bucket(url), attempt_of(job), check_current))
 
 
 def _tell_of_model(folder: Location) -> None:

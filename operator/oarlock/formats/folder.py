@@ -2,7 +2,7 @@
 
 step-000400-w3/      a checkpoint, committed by writer 3
 final/               the exported model
-.oarlock/writers/3   an empty file for each writer number taken
+.oarlock/writers/3   an empty file for each writer number taken, and one named UID.2 for a job's second attempt
 .oarlock/scratch/    folders on their way in or out, each named after the writer that put it there
 """
 
@@ -17,7 +17,7 @@ from pathlib import Path
 
 from oarlock.formats import files, ownership
 from oarlock.formats.manifest import Completion, Damaged, Manifest, Record
-from oarlock.formats.store import FINAL, Entry, Model, Superseded, name_of
+from oarlock.formats.store import FINAL, Attempt, Entry, Model, Superseded, name_of
 
 _WRITERS = ".oarlock/writers"
 _SCRATCH = ".oarlock/scratch"
@@ -56,12 +56,19 @@ class FolderStore:
     def check_replaceable(self) -> None:
         ownership.check_replaceable(self.root / FINAL)
 
-    def take(self) -> "FolderWriter":
-        return FolderWriter.take(self.root)
+    def take(self, attempt: Attempt | None = None) -> "FolderWriter":
+        return FolderWriter.take(self.root, attempt)
 
 
 def _numbers_taken(root: Path) -> list[int]:
     return [int(name) for name in os.listdir(root / _WRITERS) if name.isascii() and name.isdigit()]
+
+
+def _check_is_newest(root: Path, attempt: Attempt) -> None:
+    named = (name.rpartition(".") for name in os.listdir(root / _WRITERS))
+    newest = max((int(number) for uid, _, number in named if uid == attempt.job_uid), default=0)
+    if newest > attempt.number:
+        raise attempt.overtaken(root, newest)
 
 
 def _delete(folder: Path) -> None:
@@ -75,14 +82,18 @@ class FolderWriter:
     number: int
 
     @classmethod
-    def take(cls, root: Path) -> "FolderWriter":
+    def take(cls, root: Path, attempt: Attempt | None = None) -> "FolderWriter":
         for folder in (_WRITERS, _SCRATCH):
             (root / folder).mkdir(parents=True, exist_ok=True)
+        if attempt:
+            (root / _WRITERS / f"{attempt.job_uid}.{attempt.number}").touch()
         # Checkpoints copied in from elsewhere come without their writers' files.
         copied = [int(match[2]) for name in os.listdir(root) if (match := _CHECKPOINT_NAME.fullmatch(name))]
         number = max([0, *_numbers_taken(root), *copied])
         while True:
             number += 1
+            if attempt:  # A later one that comes after this look gets a higher number, or this very one.
+                _check_is_newest(root, attempt)
             try:
                 (root / _WRITERS / str(number)).touch(exist_ok=False)
             except FileExistsError:

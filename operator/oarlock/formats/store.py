@@ -17,6 +17,16 @@ class Superseded(Exception):
     """A later attempt has taken over the store, so this one must end."""
 
 
+class Attempt(NamedTuple):
+    """Who asks to write. Attempts need not get that far in the order in which they were started."""
+
+    job_uid: str
+    number: int
+
+    def overtaken(self, root: Location, by: int) -> Superseded:
+        return Superseded(f"attempt {by} of this job took over {root} before attempt {self.number} got that far")
+
+
 @dataclass(frozen=True)
 class Entry:
     """A committed checkpoint. Without a manifest, `damage` says what became of it."""
@@ -113,4 +123,5 @@ class Store(Protocol):
     def check_replaceable(self) -> None:
         """Refuse, if a new model would cost the owner a file."""
 
-    def take(self) -> Writer: ...
+    def take(self, attempt: Attempt | None = None) -> Writer:
+        """End every earlier writer's right, unless a later attempt of the same job has been here."""

@@ -58,7 +58,8 @@ def test_a_url_with_no_data_is_explained(bucket, url, said):
 
 
 def test_only_our_own_unused_downloads_are_removed(tmp_path):
-    for name in (f"model-1/{hub.COMPLETE}", f"model-2/{hub.COMPLETE}", "tokenizer-3.draft/x", "model-mine/weights"):
+    ours = (f"model-1/{hub.COMPLETE}", f"model-2/{hub.COMPLETE}", f"model-3/{hub.BEGUN}", "model-4.0a1b2c3d.draft/x")
+    for name in (*ours, "model-mine/.cache/huggingface/x", "model-mine.draft/x"):
         put(tmp_path / name)
     downloads.remove_unused(tmp_path, [tmp_path / "model-2"])
-    assert sorted(one.name for one in tmp_path.iterdir()) == ["model-2", "model-mine"]
+    assert sorted(one.name for one in tmp_path.iterdir()) == ["model-2", "model-mine", "model-mine.draft"]

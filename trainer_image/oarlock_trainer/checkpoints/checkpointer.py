@@ -25,7 +25,7 @@ from oarlock_trainer.checkpoints.peers import Peers
 from oarlock_trainer.checkpoints.quantity import as_quantity
 from oarlock_trainer.deepspeed_adapter.state import EngineState
 from oarlock_trainer.runtime import activity
-from oarlock_trainer.runtime.workspace import Workspace
+from oarlock_trainer.runtime.workspace import Workspace, attempt_of
 
 T = TypeVar("T")
 
@@ -87,7 +87,9 @@ class Checkpoints:
 
         found = self._peers.leader(lambda: resume.survey(self._store, self._fingerprint))
         with activity.watch("Verifying the checkpoint", announce=False):
-            self._writer, self._found, self._own = resume.take_over(self._store, self._fingerprint, found, self._peers)
+            self._writer, self._found, self._own = resume.take_over(
+                self._store, self._fingerprint, found, attempt_of(job), self._peers
+            )
             self._start = self._own if self._own.entry else self._fork({})
         self.writer, self.check_current = self._writer.number, self._writer.check_current
         manifest = self._start.entry and self._start.entry.manifest

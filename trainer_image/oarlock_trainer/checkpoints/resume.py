@@ -11,7 +11,7 @@ from oarlock.formats.bucket.store import BucketStore
 from oarlock.formats.errors import CheckpointUnusable, InvalidConfig
 from oarlock.formats.folder import FolderStore
 from oarlock.formats.manifest import Completion, Manifest, NewerFormat, Record
-from oarlock.formats.store import Entry, Location, Model, Store, Writer
+from oarlock.formats.store import Attempt, Entry, Location, Model, Store, Writer
 from oarlock_trainer.checkpoints import volume
 from oarlock_trainer.checkpoints.peers import Peers
 from oarlock_trainer.runtime import bucket_files
@@ -79,7 +79,9 @@ def start_afresh(root: Location) -> str:
     )
 
 
-def take_over(store: Store, fingerprint: Json, found: Survey, peers: Peers) -> tuple[Writer, Survey, Choice]:
+def take_over(
+    store: Store, fingerprint: Json, found: Survey, attempt: Attempt | None, peers: Peers
+) -> tuple[Writer, Survey, Choice]:
     """Pick the job's own newest checkpoint and become the store's writer. With none fit to use, touch nothing."""
 
     def look_again() -> Survey:
@@ -88,7 +90,11 @@ def take_over(store: Store, fingerprint: Json, found: Survey, peers: Peers) -> t
     choice = _first_whole(store, found.entries, peers, {})
     if choice.entry is None and look_again() == found:
         _refuse_lost_history(store.root, found, choice)
-    writer = volume.take_writer(store, peers) if isinstance(store, FolderStore) else peers.leader(store.take)
+    writer: Writer
+    if isinstance(store, FolderStore):
+        writer = volume.take_writer(store, attempt, peers)
+    else:
+        writer = peers.leader(lambda: store.take(attempt))
     peers.leader(writer.sweep)
     # An attempt that is cut off, but alive, could commit and prune until this moment.
     if (now := look_again()) != found:

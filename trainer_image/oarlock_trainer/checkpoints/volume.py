@@ -8,6 +8,7 @@ from oarlock.formats import files
 from oarlock.formats.errors import InvalidConfig
 from oarlock.formats.folder import FolderStore, FolderWriter
 from oarlock.formats.manifest import Manifest
+from oarlock.formats.store import Attempt
 from oarlock_trainer.checkpoints import space
 from oarlock_trainer.checkpoints.peers import VISIBILITY_SECONDS, Peers, appears
 from oarlock_trainer.runtime import activity
@@ -33,13 +34,13 @@ def _likely_reader(file_name: str) -> int:
     return int(match[1]) if match else 0
 
 
-def take_writer(store: FolderStore, peers: Peers) -> FolderWriter:
+def take_writer(store: FolderStore, attempt: Attempt | None, peers: Peers) -> FolderWriter:
     """Take the next number, and prove that every rank can write into a folder that rank 0 has made."""
 
     root = store.root
 
     def take() -> tuple[FolderWriter, Path]:
-        writer = store.take()
+        writer = store.take(attempt)
         writer.sweep()
         return writer, writer.begin()
 

@@ -27,7 +27,7 @@ from oarlock_trainer.identity.tokens import TokenCaches
 from oarlock_trainer.model import downloads, export, hub, tokenizer, weights
 from oarlock_trainer.model.blueprint import Blueprint
 from oarlock_trainer.parallel.families import family_of
-from oarlock_trainer.runtime import devices
+from oarlock_trainer.runtime import activity, devices
 from oarlock_trainer.runtime.workspace import Workspace
 
 _OF_CONTENT = ("data", "baseWeights")
@@ -93,7 +93,8 @@ class _Gathering:
             self._check_settings(self._newest)
         if self._found.completion is None:
             self._store.check_replaceable()
-        named = sources.of(spec.data, self._folder, self._earlier.train.left_out if self._earlier else ())
+        with activity.watch("Finding the data", announce=False):
+            named = sources.of(spec.data, self._folder, self._earlier.train.left_out if self._earlier else ())
 
         is_old = self._newest is not None and self._earlier is None
         pins = self._earlier.model if self._earlier else ModelRecord(overlaid_config=is_old)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from oarlock.api.trainer import Trainer
@@ -43,10 +44,11 @@ class PodCopies:
         """Give every pod what rank 0 has found or made, and drop the rest. Returns it with this pod's paths."""
         theirs = self._group.by_leader(lambda: self._caches.local)
         downloaded = {folder.name for folder in found.blueprint.folders if folder.parent == theirs}
+        needed = {*found.caches_in_use, *downloaded}
         with activity.watch("Sharing the model and the tokens", announce=False):
             for anew in (False, True):
-                bundles = self._group.by_leader(lambda anew=anew: self._keep({*found.caches_in_use, *downloaded}, anew))  # type: ignore[misc]
-                problems = self._group.by_each_pod(lambda bundles=bundles: self._fetch(bundles, downloaded))  # type: ignore[misc]
+                bundles = self._group.by_leader(partial(self._keep, needed, anew, check_current))
+                problems = self._group.by_each_pod(partial(self._fetch, bundles, downloaded))
                 if not any(problems):
                     break
             else:
@@ -58,8 +60,8 @@ class PodCopies:
                     self._caches.remote.delete(*unused)
         return dataclasses.replace(found, blueprint=found.blueprint.moved(theirs, self._caches.local))
 
-    def _keep(self, names: set[str], anew: bool) -> dict[str, Bundle]:
-        return {name: self._caches.keep(name, anew) for name in sorted(names - self._from_urls)}
+    def _keep(self, names: set[str], anew: bool, check_current: Callable[[], None]) -> dict[str, Bundle]:
+        return {name: self._caches.keep(name, anew, check_current) for name in sorted(names - self._from_urls)}
 
     def _fetch(self, bundles: dict[str, Bundle], downloaded: set[str]) -> str | None:
         local = self._caches.local

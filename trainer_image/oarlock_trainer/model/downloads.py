@@ -1,6 +1,7 @@
 """A model's or tokenizer's folder, wherever the job names it: in the pod, on the hub, or in a bucket."""
 
 import json
+import re
 import shutil
 from collections.abc import Collection
 from pathlib import Path
@@ -20,6 +21,7 @@ from oarlock_trainer.runtime.bucket_files import BucketFile
 from oarlock_trainer.runtime.workspace import in_bucket
 
 _INDEX = "model.safetensors.index.json"
+_DRAFT = re.compile(r".+\.[0-9a-f]{8}\.draft")
 _TEMPLATES = "additional_chat_templates"
 
 
@@ -52,7 +54,7 @@ def from_bucket(field: str, url: str, caches: Path, weights: bool) -> Path:
 def remove_unused(caches: Path, used: Collection[Path]) -> None:
     """Only what we downloaded, or began to."""
     for folder in (*caches.glob("model-*"), *caches.glob("tokenizer-*")):
-        is_ours = folder.suffix == ".draft" or any((folder / mark).exists() for mark in (hub.COMPLETE, ".cache"))
+        is_ours = _DRAFT.fullmatch(folder.name) or any((folder / mark).exists() for mark in (hub.BEGUN, hub.COMPLETE))
         if is_ours and not any(path.resolve().is_relative_to(folder.resolve()) for path in used):
             shutil.rmtree(folder, ignore_errors=True)
 

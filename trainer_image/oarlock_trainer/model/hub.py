@@ -18,7 +18,7 @@ from oarlock_trainer.runtime import activity
 _SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.spm", "*.py", "LICEN[SC]E*", "NOTICE*")
 # In order of preference. Many repositories hold the same weights in several formats.
 _WEIGHTS = ("model*.safetensors", "*.safetensors", "pytorch_model*.bin")
-COMPLETE = ".complete"
+BEGUN, COMPLETE = ".begun", ".complete"
 
 
 class Fetched(NamedTuple):
@@ -45,6 +45,8 @@ def fetch(field: str, name: str, revision: str, caches: Path, weights: bool, pin
         wanted = wanted_files([file.rfilename for file in info.siblings or []], weights)
         if weights and not any(fnmatch.filter(wanted, pattern) for pattern in _WEIGHTS):
             raise InvalidConfig(f"{field}: {name} has no weights in safetensors or PyTorch format")
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / BEGUN).touch()
         huggingface_hub.snapshot_download(name, revision=info.sha, local_dir=folder, allow_patterns=wanted)
         for index in folder.glob("model.safetensors.index.json") if weights else ():
             listed = set(json.loads(index.read_bytes())["weight_map"].values())

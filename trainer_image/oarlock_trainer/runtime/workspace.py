@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Self
 
 from oarlock.api.checkpoint import Checkpoint
+from oarlock.api.trainer_input import TrainerInput
 from oarlock.formats import logged, stores
 from oarlock.formats.bucket.uploader import METRICS
 from oarlock.formats.objects.path import BucketPath
 from oarlock.formats.objects.requests import Patience
-from oarlock.formats.store import Store
+from oarlock.formats.store import Attempt, Store
 from oarlock_agent import client, kept_files
 from oarlock_trainer.runtime import activity
 
@@ -29,6 +30,10 @@ _warned_at = -float("inf")
 
 def in_bucket(url: str) -> BucketPath:
     return BucketPath.parse(url, Patience(OUTAGE_SECONDS, _around_try))
+
+
+def attempt_of(job: TrainerInput) -> Attempt | None:
+    return Attempt(job.uid, client.attempt()) if job.uid else None
 
 
 def _around_try(trouble: str | None) -> AbstractContextManager[None]:

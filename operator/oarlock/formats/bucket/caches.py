@@ -9,7 +9,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -23,7 +23,7 @@ from oarlock.formats.objects.path import BucketPath
 
 _MARK = ".bundle"
 """In a pod's copy, the name of the bundle that it is."""
-_OURS = re.compile(r"[^/]+/(bundle\.json|[0-9a-f]{8}/.+\.[0-9]{5,})")
+_OURS = re.compile(r"(tokens|model|tokenizer)-[^/]+/(bundle\.json|[0-9a-f]{8}/.+\.[0-9]{5,})")
 
 
 class Bundle(Listing):
@@ -59,7 +59,7 @@ class Caches:
                 )
             (draft / _MARK).write_text(bundle.folder)
 
-    def keep(self, name: str, anew: bool = False) -> Bundle:
+    def keep(self, name: str, anew: bool, check_current: Callable[[], None]) -> Bundle:
         folder = self.local / name
         with contextlib.suppress(Damaged):
             if not anew and (known := Bundle.read(self.remote / name)).folder == _mark_of(folder):
@@ -68,6 +68,7 @@ class Caches:
         for file in files.files_under(folder):
             if file != _MARK and not file.startswith(".cache/"):
                 bundle.files[file] = _upload(folder / file, self.remote / name / bundle.folder / file)
+        check_current()  # The upload may have taken long, and a later attempt deletes what its bundle does not name.
         (self.remote / name / bundle.file_name).write_bytes(bundle.text())
         (folder / _MARK).write_text(bundle.folder)
         return bundle

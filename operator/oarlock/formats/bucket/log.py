@@ -31,6 +31,10 @@ class State(Sealed):
     writer: int = 0
     owner: str = ""
     """Tells a writer its own record, after a lost reply."""
+    job_uid: str = ""
+    attempt: int = 0
+    only_copies: bool = False
+    """It is no job's store, and holds the models that `checkpoint.publish` has copied here."""
     checkpoints: list[Name] = Field(default_factory=list)
     model: Name | None = None
     draft: Name | None = None

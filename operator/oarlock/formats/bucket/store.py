@@ -18,12 +18,12 @@ import xxhash
 
 from oarlock.formats.bucket import log, parts
 from oarlock.formats.bucket.log import State
-from oarlock.formats.errors import CheckpointUnusable
+from oarlock.formats.errors import CheckpointUnusable, InvalidConfig
 from oarlock.formats.files import FileRecord, Sink
 from oarlock.formats.manifest import Completion, Damaged, Manifest, Record
 from oarlock.formats.objects import errors
 from oarlock.formats.objects.path import BucketPath, Stat
-from oarlock.formats.store import FINAL, Entry, Model, Superseded
+from oarlock.formats.store import FINAL, Attempt, Entry, Model, Superseded
 
 DRAFT = re.compile(log.DRAFT_NAME)
 _OF_A_RUN = re.compile(r"(step|final)-[0-9]{6,}-w[0-9]+(-[0-9a-f]{8})?")
@@ -86,13 +86,18 @@ class BucketStore:
     def check_replaceable(self) -> None:
         """Each model has a folder of its own, and one with files of its owner's stays."""
 
-    def take(self) -> "BucketWriter":
+    def take(self, attempt: Attempt | None = None, only_copies: bool = False) -> "BucketWriter":
         owner = secrets.token_hex(8)
+        job_uid, number = attempt or ("", 0)
+        who = {"owner": owner, "job_uid": job_uid, "attempt": number, "only_copies": only_copies}
         while (state := self._state()).owner != owner:
+            if state.number and state.only_copies != only_copies:
+                use = "the checkpoint.publish.url" if state.only_copies else "the checkpoint.storage.url"
+                raise InvalidConfig(f"{self.root} is {use} of another job. Name another URL.")
+            if attempt and state.job_uid == job_uid and state.attempt > number:
+                raise attempt.overtaken(self.root, state.attempt)
             # The next turn reads the log again: the number may have been free only because its record was deleted.
-            log.claim(
-                self.root, state.following("TakeOver", writer=state.writer + 1, owner=owner, **_drop_draft(state))
-            )
+            log.claim(self.root, state.following("TakeOver", writer=state.writer + 1, **who, **_drop_draft(state)))
         return BucketWriter(self.root, state)
 
     def _state(self) -> State:

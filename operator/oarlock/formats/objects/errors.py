@@ -12,10 +12,14 @@ from oarlock.formats.errors import InvalidConfig
 _STATUS = re.compile(r"(?:status |\()code: ([0-9]{3})")
 _CODE = re.compile(r"<Code>([\w.]+)</Code>|\(code: ([A-Za-z]\w+)\)|\"error\": ?\"(\w+)\"")
 _NETWORK = re.compile(r'message: "([A-Za-z ]+)"|(TimedOut|Timeout)|(dns error)|(InvalidCertificate)')
+_ODD_KEY = re.compile(r'(?:Path|Error parsing Path) "(.*?)"(?: contained empty|: Encountered illegal)', re.DOTALL)
 _ASKS_THE_NODE = re.compile(r"/latest/(api|meta-data)/|/computeMetadata/|/metadata/identity/")
 # With these codes, a status that would otherwise be a refusal only means "again".
-_PASSING = ("RequestTimeout", "IncompleteBody", "BadDigest", "XAmzContentSHA256Mismatch", "OperationAborted")
-_RACING = "ConditionalRequestConflict"
+# The last three come from STS, which a workload identity asks for keys.
+_PASSING = re.compile(
+    "RequestTimeout|IncompleteBody|BadDigest|XAmzContentSHA256Mismatch|OperationAborted|ConditionalRequestConflict"
+    r"|RequestTimeTooSkewed|\w*Throttl\w*|RequestLimitExceeded|IDPCommunicationError"
+)
 _NO_BUCKET = ("NoSuchBucket", "ContainerNotFound")
 _WRONG_KEY = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "AuthenticationFailed", "InvalidToken", "ExpiredToken")
 _WRONG_REGION = ("AuthorizationHeaderMalformed", "PermanentRedirect", "IllegalLocationConstraintException")
@@ -31,7 +35,7 @@ class Unavailable(BucketError):
 
 
 class NoCredentials(Unavailable):
-    """A node's metadata server can be late for a new pod, but not for long."""
+    """A node's metadata server can be late for a new pod, but not for long. Once it has answered, it is just away."""
 
 
 class Changed(BucketError):
@@ -58,6 +62,8 @@ def explained(error: Exception, verb: str, url: str) -> OSError:
     if _ASKS_THE_NODE.search(text.partition(" in ")[0]):
         advice = "Give them in a Secret, or give the service account a workload identity"
         return NoCredentials(errno.EAGAIN, f"{url}: there are no credentials. {advice}.")
+    if odd := _ODD_KEY.search(text):
+        return refused(url, f"it holds an object whose name has //, /./, /../ or a control character in it: {odd[1]}")
     if code in _NO_BUCKET or (status == 404 and verb in ("list", "write")):
         return refused(url, f"the bucket does not exist ({answer})")
     if status == 404:
@@ -72,9 +78,7 @@ def explained(error: Exception, verb: str, url: str) -> OSError:
         return refused(url, f"the credentials are wrong or have expired ({answer})")
     if status == 501:
         return refused(url, f"the server does not implement this way to {verb} ({answer})")
-    if code == "AccessDenied" or (
-        300 <= status < 500 and status not in (408, 429) and code not in (*_PASSING, _RACING)
-    ):
+    if code == "AccessDenied" or (300 <= status < 500 and status not in (408, 429) and not _PASSING.fullmatch(code)):
         return refused(url, f"the credentials may not {verb} there ({answer})" if status in (0, 403) else answer)
     cause = _NETWORK.search(text)
     if cause and cause[4]:

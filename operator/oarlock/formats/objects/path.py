@@ -87,19 +87,20 @@ class BucketPath:
         """It takes no memory but the file's cached pages. The file must not shrink meanwhile."""
         size = file.stat().st_size
         if size > _MOST_IN_ONE_REQUEST:
-            self._call("write", lambda client: client.put(self.key, file, chunk_size=_MULTIPART_BYTES), size)
+            chunk = _MULTIPART_BYTES
+            self._call("write", lambda client: client.put(self.key, file, chunk_size=chunk), 8 * chunk, is_many=True)
         else:
             with file.open("rb") as source:
                 self.write_bytes(memoryview(mmap.mmap(source.fileno(), size, prot=mmap.PROT_READ)) if size else b"")
 
     def children(self) -> tuple[dict[str, Stat], list[str]]:
         """The objects and the folders right below it, by name."""
-        found = self._call("list", lambda client: client.list_with_delimiter(self.key or None))
+        found = self._call("list", lambda client: client.list_with_delimiter(self.key or None), is_many=True)
         return self._by_name(found["objects"]), sorted(one.rpartition("/")[2] for one in found["common_prefixes"])
 
     def walk(self) -> dict[str, Stat]:
         """Every object below it, by its name from here."""
-        return self._by_name(self._call("list", lambda client: client.list(self.key or None).collect()))
+        return self._by_name(self._call("list", lambda client: client.list(self.key or None).collect(), is_many=True))
 
     def delete(self, *names: str) -> None:
         """The objects with these names below it. One that is gone already is no error."""
@@ -121,8 +122,8 @@ class BucketPath:
         below = f"{self.key}/" if self.key else ""
         return {one["path"].removeprefix(below): _stat(one) for one in objects if one["path"].startswith(below)}
 
-    def _call(self, verb: str, request: Callable[[Any], T], size: int = 0) -> T:
-        return call(self.bucket, self.key, verb, request, self.patience, size)
+    def _call(self, verb: str, request: Callable[[Any], T], size: int = 0, is_many: bool = False) -> T:
+        return call(self.bucket, self.key, verb, request, self.patience, size, is_many)
 
 
 def _stat(meta: Any) -> Stat:

@@ -9,6 +9,7 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar
 
 from oarlock.formats.objects import errors
@@ -16,7 +17,9 @@ from oarlock.formats.objects import errors
 T = TypeVar("T")
 
 # Seconds for a whole request, by the most bytes that it carries. A link that has gone silent takes this long to show.
-_TIMEOUTS = ((2**18, 20), (2**25, 150), (2**63, 5400))
+_TIMEOUTS = ((2**18, 20), (2**25, 150), (2**28, 300), (2**30 + 2**28, 900), (2**63, 3600))
+# For a call that is many requests, such as a long listing, which a retry of ours would begin anew.
+_LIBRARY_RETRIES = 5
 _LONGEST_PAUSE_SECONDS = 5
 _WORTH_A_WORD_SECONDS = 2
 _CREDENTIALS_SECONDS = 30
@@ -37,22 +40,30 @@ class Patience:
     """It is given what went wrong before, once that has lasted."""
 
 
-def call(bucket: str, key: str, verb: str, request: Callable[[Any], T], patience: Patience, size: int = 0) -> T:
-    """`request` gets obstore's client. Whatever goes wrong is raised as an OSError."""
+_answered: set[str] = set()
+
+
+def call(
+    bucket: str, key: str, verb: str, request: Callable[[Any], T], patience: Patience, size: int, is_many: bool
+) -> T:
+    """`request` gets obstore's client, and moves up to `size` bytes at a time. What goes wrong is an OSError."""
     from obstore.exceptions import BaseError
 
     url, began_at, failing_since, trouble = f"{bucket}/{key}".rstrip("/"), time.monotonic(), None, None
-    client = _client(bucket, next(seconds for most, seconds in _TIMEOUTS if size <= most))
+    client = _client(bucket, next(seconds for most, seconds in _TIMEOUTS if size <= most), is_many)
     for tries in itertools.count():
         try:
             with patience.around_try(trouble):
                 time.sleep(min(0.05 * (2 ** min(tries, 16) - 1), _LONGEST_PAUSE_SECONDS) * random.uniform(0.5, 1))
-                return request(client)
+                result = request(client)
+            _answered.add(bucket)
+            return result
         except (BaseError, FileNotFoundError) as raised:
             error = errors.explained(raised, verb, url)
         failing_since = failing_since or time.monotonic()
         waited = time.monotonic() - failing_since
-        if isinstance(error, errors.NoCredentials) and waited >= min(patience.seconds, _CREDENTIALS_SECONDS):
+        has_none = isinstance(error, errors.NoCredentials) and bucket not in _answered
+        if has_none and waited >= min(patience.seconds, _CREDENTIALS_SECONDS):
             raise errors.Refused(*error.args)
         if not isinstance(error, errors.Unavailable) or waited >= patience.seconds:
             raise error
@@ -61,7 +72,7 @@ def call(bucket: str, key: str, verb: str, request: Callable[[Any], T], patience
 
 
 @functools.cache
-def _client(bucket: str, timeout_seconds: int) -> Any:
+def _client(bucket: str, timeout_seconds: int, is_many: bool) -> Any:
     """A process that has made a request must not fork: its child's first request would hang."""
     from obstore.exceptions import BaseError
     from obstore.store import from_url
@@ -71,9 +82,8 @@ def _client(bucket: str, timeout_seconds: int) -> Any:
         if _ENDPOINT.fullmatch(name) and not re.fullmatch(r"https?://\S+", os.environ[name]):
             raise errors.refused(bucket, f"{name} must start with https:// or http://")
     options: Any = {"allow_http": True, "timeout": f"{timeout_seconds}s"}
-    # Only an upload in many parts needs the library's own retries, since ours would begin it anew.
-    retries = 10 if timeout_seconds == _TIMEOUTS[-1][1] else 0
+    retries: Any = {"max_retries": _LIBRARY_RETRIES * is_many, "retry_timeout": timedelta(seconds=timeout_seconds)}
     try:
-        return from_url(bucket, client_options=options, retry_config={"max_retries": retries})
+        return from_url(bucket, client_options=options, retry_config=retries)
     except (BaseError, ValueError):  # Its words may quote a key.
         raise errors.refused(bucket, f"the credentials cannot be read. {_SETTING_UP[bucket[:2]]}") from None
