@@ -31,7 +31,8 @@ test-slow: venv-trainer ## Run the long suites
 
 bench: peers ## Measure recovery, the step, throughput, checkpoints and scale beside their baselines (needs root)
 	@missed=0; for benchmark in recovery step throughput scale cli_start; do $(BIN)/python -m benchmarks.$$benchmark || missed=1; done; \
-	  OMP_NUM_THREADS=1 $(BIN)/torchrun --standalone --nproc-per-node 2 benchmarks/checkpoint_stall.py && exit $$missed
+	  for benchmark in checkpoint_stall bucket; do \
+	    OMP_NUM_THREADS=1 $(BIN)/torchrun --standalone --nproc-per-node 2 -m benchmarks.$$benchmark || missed=1; done; exit $$missed
 
 bench-gpu: peers ## Measure the step on one GPU beside its baselines, and run the GPU tests; ARGS=--small needs no GPU
 	@missed=0; $(BIN)/python -m benchmarks.gpu $(ARGS) || missed=1; \
