@@ -2,7 +2,7 @@
 
     torchrun --standalone --nproc-per-node 2 -m benchmarks.bucket [--dir /mnt/disk]
 
-It starts a MinIO of its own, and needs 20 GB of disk.
+It starts a MinIO of its own, and needs 25 GB of disk and a quarter of an hour.
 """
 
 import argparse
