@@ -81,6 +81,7 @@ REFUSED = {
     "label with a space": (changed("  name: spelled", "  name: spelled\n  labels: {run: a b}"), "5: metadata.labels.run: must be at most 63"),
     "namespace": (changed("  name: spelled", "  name: spelled\n  namespace: Team_A"), "5: metadata.namespace: must be"),
     "gigabytes": (changed("1Gi", "1GB"), '11: spec.checkpoint.volume.size: must be a size such as 500Gi or 2T, not "1GB"'),
+    "no scheme": (changed("volume: {size: 1Gi}", "storage: {url: bucket/run}"), "11: spec.checkpoint.storage.url: must be a URL such as s3://"),
     "name": (changed("spelled", "7b"), "4: metadata.name: becomes a hostname"),
     "NUL in the name": (changed("spelled", r'"a\0b"'), "4: metadata.name: becomes a hostname"),
     "a rule": (changed("steps: 1000", "steps: 1000\n    epochs: 1"), "15: spec.trainer.steps: set exactly one of steps and epochs"),

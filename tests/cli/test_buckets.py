@@ -55,6 +55,33 @@ def test_damage_is_found_and_nothing_appears(oarlock, store, tmp_path):
     assert not list((tmp_path / "job").glob("[!.]*"))
 
 
+@pytest.mark.parametrize("is_named_final", [False, True])
+def test_a_models_own_url_gets_the_command_that_fetches_it(oarlock, store, tmp_path, is_named_final):
+    name = "final" if is_named_final else store.model().folder.name
+    advice = oarlock("download", "job", "--url", store.root / name).err.partition("write ")[2]
+    assert oarlock("download", "job", *advice.split()).code == 0
+    assert (tmp_path / "job" / name / "model.bin").read_text() == "model 20"
+
+
+def test_an_attempt_that_only_an_earlier_job_of_the_name_had_is_found(oarlock, bucket):
+    for key, text in {"1/job-0-0-aaaaa": "old 1", "2/job-0-0-aaaaa": "old 2", "1/job-0-0-bbbbb": "new 1"}.items():
+        (bucket / f"attempts/{key}.log").write_bytes(text.encode())
+    last, first, second = (
+        oarlock("logs", "job", "--url", bucket, *more) for more in ([], ["--attempt=1"], ["--attempt=2"])
+    )
+    assert [one.out for one in (last, first, second)] == ["[job-0] new 1\n", "[job-0] new 1\n", "[job-0] old 2\n"]
+    assert (first.err, "an earlier job's" in second.err) == ("", True)
+
+
+@pytest.mark.parametrize(("model", "said"), [("typo", "there is no folder s3://"), ("run", "Its model is s3://")])
+def test_check_with_storage_refuses_a_model_that_is_not_there(oarlock, store, bucket, tmp_path, model, said):
+    trainer = {"model": {"nameOrPath": f"{bucket}/{model}"}, "data": {"train": "/data"}, "steps": 1}
+    job = manifest("job", trainer=trainer, checkpoint={"storage": {"url": f"{bucket}/new"}})
+    (tmp_path / "job.yaml").write_text(yaml.dump(job))
+    results = [oarlock("check", "job.yaml", *options) for options in ([], ["--storage"])]
+    assert [(result.code, said in result.out) for result in results] == [(0, True), (1, True)]
+
+
 def test_each_writers_metrics_are_joined(oarlock, store, tmp_path):
     for name, text in {"w000010.jsonl": "third\n", "w000002.jsonl": "first\nsecond\n"}.items():
         (store.root / "metrics.jsonl.d" / name).write_bytes(text.encode())

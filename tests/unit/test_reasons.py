@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from oarlock.decisions.failures.reasons import POLICIES, Reason, When
+from oarlock.api.status import Failure
+from oarlock.decisions.failures.reasons import POLICIES, Reason, When, summarize
 from oarlock.observation import Ending
 from oarlock_agent.protocol import FATAL_REASONS, Outcome, WorkerFailure
 from sandbox.kubernetes.layout import REPOSITORY
@@ -18,6 +19,12 @@ LOSSES = {
     "Disrupted": lambda world, machine: world.delete(machine, force=True),
     "NodeLost": lambda world, machine: setattr(machine, "cut_at", world.now),
 }
+
+
+def test_a_failures_gist_is_its_last_line_with_words():
+    report = "Root Cause:\n  traceback : Signal 9 (SIGKILL) received by PID 21\n========\n"
+    failure = Failure(attempt=1, reason="WorkerCrashed", pod="a", message=report, time="2026-01-01T00:00:00Z")
+    assert summarize(failure) == "pod a: traceback : Signal 9 (SIGKILL) received by PID 21"
 
 
 def test_every_reason_has_a_policy_and_none_is_free_without_end():

@@ -81,7 +81,10 @@ def _examine(document: Document, beside: list[Document], options: Options) -> Fi
         try:
             finding.sizes = advice.size_up(spec, _parameters(spec, options.parameters), options.gpu_bytes)
         except counting.Uncountable as reason:
-            finding.skipped = str(reason)
+            if options.storage and isinstance(reason, counting.Absent):  # So this machine sees what the pods will.
+                finding.problems.append(validation.blame(document, str(reason)))
+            else:
+                finding.skipped = str(reason)
         except Fatal as error:
             finding.problems.append(validation.blame(document, str(error)))
     return finding

@@ -28,7 +28,7 @@ CHANGES = ("mkdir", "open", "write", "fsync", "rename", "unlink", "rmdir")
 
 
 def take_over(root, peers):
-    return resume.take_over(FolderStore(root), FINGERPRINT, resume.survey(FolderStore(root), FINGERPRINT), peers)
+    return resume.take_over(FolderStore(root), FINGERPRINT, resume.survey(FolderStore(root), FINGERPRINT), None, peers)
 
 
 @pytest.fixture

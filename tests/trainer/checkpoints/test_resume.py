@@ -18,6 +18,8 @@ SLOW, CI = [pytest.mark.slow], [pytest.mark.slow, pytest.mark.ci]
 DROPOUT = {"config": LLAMA | {"attention_dropout": 0.2}}
 TIED_DROPOUT = {"config": GPT2 | {"resid_pdrop": 0.1}}
 LORA = {"rank": 4}
+# Under the default of 1e-8, the update of a gradient near zero is mostly rounding, which differs between processors.
+STEADY = {"optimizer": {"type": "AdamW", "params": {"eps": 1e-6}}}
 GPUS = min(2, torch.cuda.device_count())
 GPU = [pytest.mark.gpu, pytest.mark.skipif(not GPUS, reason="needs a GPU")]
 
@@ -83,7 +85,11 @@ def test_two_stops_and_a_crash_change_no_bit(tmp_path, fields):
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
-    run = train(job(steps=6, zero={"stage": 0}), folder / "volume", setup=note_final_state(folder / "state.pt"))
+    run = train(
+        job(steps=6, zero={"stage": 0}, deepspeed=STEADY),
+        folder / "volume",
+        setup=note_final_state(folder / "state.pt"),
+    )
     return run.losses, torch.load(folder / "state.pt")
 
 
@@ -109,8 +115,9 @@ def unbroken(tmp_path_factory):
 )
 def test_another_layout_goes_on_alike(tmp_path, unbroken, ranks, nodes, stage, new_ranks, new_stage):
     root = tmp_path / "volume"
-    train(job(steps=6, zero={"stage": stage}), root, ranks, nodes=nodes, setup=stop_after(3))
-    resumed = train(job(steps=6, zero={"stage": new_stage}), root, new_ranks, setup=note_final_state(tmp_path / "s.pt"))
+    before, after = (job(steps=6, zero={"stage": one}, deepspeed=STEADY) for one in (stage, new_stage))
+    train(before, root, ranks, nodes=nodes, setup=stop_after(3))
+    resumed = train(after, root, new_ranks, setup=note_final_state(tmp_path / "s.pt"))
 
     losses, state = unbroken
     assert (steps_trained(resumed), reasons(resumed)) == ([4, 5, 6], ["Resharded"])

@@ -84,6 +84,8 @@ def _wanted(field: str, source: BucketFile, weights: bool) -> dict[str, BucketFi
         with blamed_on(f"{field}: {there[_INDEX]}"):
             names |= there.keys() & json.loads(there[_INDEX].read_bytes())["weight_map"].values()
     if not names:
+        if (source / ".oarlock").is_dir():
+            raise InvalidConfig(f"{field}: {source} holds a whole run. Its model is {source}/{FINAL}.")
         held = ", ".join(one.name for one in list(source.iterdir())[:8])
         raise InvalidConfig(f"{field}: {source} has none of a model's files. It holds {held}.")
     return {name: there[name] for name in sorted(names)}

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -18,6 +19,8 @@ from oarlock.api.status import Phase
 from oarlock.cli.cluster.checkpoints import Contents, survey
 from oarlock.cli.cluster.volume import Volume
 from oarlock.cli.terminal import UserError, print_json, remark, size_text
+from oarlock.formats.bucket.log import DRAFT_NAME
+from oarlock.formats.objects.path import is_url
 
 _CHUNK_BYTES = 2**20
 _FRUITLESS_TRIES = 3
@@ -120,6 +123,9 @@ def _not_there(volume: Volume, step: str | None, contents: Contents) -> UserErro
     if not contents.saved:
         names = ", ".join(entry["name"] for entry in contents.entries)
         advice = f"; choose with --path among {names}" if names else ""
+        run, _, last = volume.root.rpartition("/")
+        if is_url(run) and (last == "final" or re.fullmatch(DRAFT_NAME, last)):
+            advice = f"; for that folder, write --url {run} --path {last}"
         return UserError(f"there is no checkpoint of the built-in trainer in {volume.description}{advice}")
     if step == "best":
         return UserError(

@@ -146,13 +146,16 @@ def _from_job(kubectl: Kubectl, job: Json, options: Options) -> dict[str, list[L
 def _from_volume(
     kubectl: Kubectl, name: str, attempt: int | None, uid: str | None, options: Options
 ) -> dict[str, list[Line]]:
-    """Jobs of one name share the volume and count attempts anew. Without a UID, the one that wrote last is meant."""
+    """Jobs of one name share the volume and count attempts anew. Without a UID, the last to have it is meant."""
     if options.failed and uid is None:
         raise UserError("which attempt failed went with the job; choose one with --attempt")
     with volume.opened(kubectl, name, options.whereabouts) as reader:
         pattern = re.compile(rf"{re.escape(name)}-[0-9]+-[0-9]+-(\w{{5}})\.log")
         ours = [(number, match) for number, file in reader.ask("logs") if (match := pattern.fullmatch(file))]
-        kept = [(number, match[0]) for number, match in ours if match[1] == (uid or ours[-1][1][1])[:5]]
+        jobs = [match[1] for number, match in ours if attempt in (None, number)]
+        kept = [(number, match[0]) for number, match in ours if [match[1]] == ([uid[:5]] if uid else jobs[-1:])]
+        if kept and not uid and jobs[-1] != ours[-1][1][1]:
+            remark(f"The last job of this name had no attempt {attempt}. This is an earlier job's.")
         attempt = attempt or max((number for number, _ in kept), default=0)
         pods = sorted((file.removesuffix(".log") for number, file in kept if number == attempt), key=_index)
         pods = [pod for pod in pods if options.node in (None, _index(pod))]

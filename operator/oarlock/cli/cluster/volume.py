@@ -97,15 +97,17 @@ def opened(kubectl: Kubectl, name: str, told: Whereabouts) -> Iterator[Volume]:
         if image is None:
             raise UserError(f"the job {name} has not started; --url {url} reads its bucket from this machine")
         manifest, root, description = reader.for_bucket(job, image, ["python3", *_script(), "stay"]), url, url
+        advice = f"--url {url} reads the bucket from this machine"
     else:
         manifest, claim = _reader_pod(kubectl, name, told, stored, job)
         root, description = CHECKPOINT_DIR, f"claim {claim}"
+        advice = "--image names any image with python3"
     with contextlib.suppress(UserError):  # those of a command that was killed
         kubectl.call("delete", "pods", f"--selector={reader.LABEL}", "--field-selector=status.phase=Succeeded")
     pod = manifest["metadata"]["name"]
     try:
         kubectl.call("create", "--filename=-", given=manifest)
-        _wait_until_running(kubectl, pod)
+        _wait_until_running(kubectl, pod, advice)
         yield _in_pod(kubectl, pod, root, description, None if told.sub_path else job)
     finally:
         with contextlib.suppress(UserError):
@@ -143,7 +145,7 @@ def _no_claim(kubectl: Kubectl, name: str, claim: str, advise: bool) -> UserErro
     return UserError(f"there is no job {name} and no claim {claim}; {advice}")
 
 
-def _wait_until_running(kubectl: Kubectl, name: str) -> None:
+def _wait_until_running(kubectl: Kubectl, name: str, advice: str) -> None:
     began, told = time.monotonic(), ""
     while (pod := kubectl.find("pod", name)) and pod["status"].get("phase") != "Running":
         status, waited = pod["status"], time.monotonic() - began
@@ -152,9 +154,9 @@ def _wait_until_running(kubectl: Kubectl, name: str) -> None:
         cause = state.get("waiting") or state.get("terminated") or unmet or status
         why = ": ".join(filter(None, (cause.get("reason"), cause.get("message"))))
         if status.get("phase") != "Pending" or cause.get("reason") in _HOPELESS_WAITS or waited > _START_SECONDS:
-            raise UserError(f"the pod that reads the volume did not start: {why}. --image names any image with python3")
+            raise UserError(f"the pod that reads the store did not start: {why}. {advice}")
         if waited > _SILENT_SECONDS and why != told:
             remark(f"Waiting for pod {name}: {(told := why)}")
         time.sleep(min(0.2 + waited / 10, 2))
     if pod is None:
-        raise UserError("the pod that reads the volume was deleted")
+        raise UserError("the pod that reads the store was deleted")

@@ -73,6 +73,9 @@ def _wrong_value(error: ErrorDetails, schema: Json) -> str:
         return f"must be {error['ctx']['expected']}, not {shown}{advice}".replace("'", "")
     if "Gi|" in schema.get("pattern", ""):
         return f"must be a size such as 500Gi or 2T, not {shown}"
+    if kind == "string_pattern_mismatch" and "(s3|gs|az)" in schema.get("pattern", ""):
+        # Not shown, since it may hold a key.
+        return "must be a URL such as s3://bucket/runs/llama, gs:// or az://, with no keys, spaces, #, $ or second //"
     if kind == "string_type" and isinstance(value, int | float):
         return f"must be text, and YAML reads this as {shown}: put it in quotes"
     if kind in _TYPES:

@@ -10,6 +10,7 @@ from pathlib import Path
 from oarlock.api.trainer import Trainer
 from oarlock.cli import trainer_extra
 from oarlock.cli.sizing.estimate import Parameters
+from oarlock.formats.errors import InvalidConfig
 from oarlock.formats.objects.path import is_url
 from oarlock_agent import redaction
 
@@ -19,6 +20,10 @@ _MAX_HEADER_BYTES = 100_000_000
 
 class Uncountable(Exception):
     """The message says why, and what would help."""
+
+
+class Absent(Uncountable):
+    """The bucket answered, and holds no such model."""
 
 
 def count(spec: Trainer) -> Parameters:
@@ -79,6 +84,8 @@ def _asking_for(name: str) -> Iterator[None]:
     except Exception as error:
         lines = [line for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
         source = "the bucket" if is_url(name) else "the hub"
+        if is_url(name) and isinstance(error, InvalidConfig) and not isinstance(error, OSError):
+            raise Absent(str(error)) from None
         raise Uncountable(f"{source} did not give {name}: {redaction.of_text(' '.join(lines[:2]))[:300]}") from None
 
 

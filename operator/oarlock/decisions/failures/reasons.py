@@ -123,7 +123,9 @@ def policy(reason: str) -> Policy:
 def summarize(failure: Failure) -> str:
     """One line."""
     rule = policy(failure.reason)
-    gist = ([line.strip() for line in failure.message.splitlines() if line.strip()] or [""])[rule.gist_line]
+    # torchrun's report ends in a ruler.
+    worded = [line.strip() for line in failure.message.splitlines() if any(map(str.isalnum, line))]
+    gist = (worded or [""])[rule.gist_line]
     who = f"rank {failure.rank}" if failure.rank is not None else failure.pod and f"pod {failure.pod}"
     if who is None or rule.precedence is Precedence.FATAL:
         return gist[:1000]
