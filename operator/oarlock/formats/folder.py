@@ -17,10 +17,10 @@ from pathlib import Path
 
 from oarlock.formats import files, ownership
 from oarlock.formats.manifest import Completion, Damaged, Manifest, Record
-from oarlock.formats.store import FINAL, Attempt, Entry, Model, Superseded, name_of
+from oarlock.formats.store import BOOKKEEPING, FINAL, Attempt, Entry, Model, Superseded, name_of
 
-_WRITERS = ".oarlock/writers"
-_SCRATCH = ".oarlock/scratch"
+_WRITERS = f"{BOOKKEEPING}/writers"
+_SCRATCH = f"{BOOKKEEPING}/scratch"
 _REPLACED = "replaced"
 _CHECKPOINT_NAME = re.compile(r"step-([0-9]{6,})-w([0-9]+)")
 _SCRATCH_NAME = re.compile(r"w([0-9]+)-[0-9a-f]{32}")

@@ -10,6 +10,8 @@ from oarlock.formats.manifest import Completion, Damaged, Manifest, Record
 from oarlock.formats.objects.path import BucketPath
 
 FINAL = "final"
+BOOKKEEPING = ".oarlock"
+"""The store's own folder, which also tells a run from any other folder."""
 Location = Path | BucketPath
 
 

@@ -11,7 +11,7 @@ from oarlock.formats.bucket.store import BucketStore
 from oarlock.formats.errors import CheckpointUnusable, InvalidConfig
 from oarlock.formats.folder import FolderStore
 from oarlock.formats.manifest import Completion, Manifest, NewerFormat, Record
-from oarlock.formats.store import Attempt, Entry, Location, Model, Store, Writer
+from oarlock.formats.store import BOOKKEEPING, Attempt, Entry, Location, Model, Store, Writer
 from oarlock_trainer.checkpoints import volume
 from oarlock_trainer.checkpoints.peers import Peers
 from oarlock_trainer.runtime import bucket_files
@@ -131,7 +131,7 @@ def _source(start_from: StartFrom, mounted_at: str | None) -> Store:
         if mounted_at is None:
             raise InvalidConfig(f"checkpoint.startFrom: the claim {start_from.claim_name} is not mounted")
         return FolderStore(Path(mounted_at))
-    runs = [one.path for one in bucket_files.matches(start_from.url) if (one / ".oarlock").is_dir()]
+    runs = [one.path for one in bucket_files.matches(start_from.url) if (one / BOOKKEEPING).is_dir()]
     if len(runs) > 1:
         raise InvalidConfig(
             f"checkpoint.startFrom: {start_from.url} matches {len(runs)} runs, such as {runs[0]} and {runs[1]}"

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from oarlock.formats.errors import InvalidData
 from oarlock.formats.objects.path import is_url
+from oarlock.formats.store import BOOKKEEPING
 from oarlock_trainer.runtime import bucket_files
 from oarlock_trainer.runtime.bucket_files import File
 
@@ -41,7 +42,7 @@ def files(pattern: str, split: str, volume: Path | None) -> list[File] | None:
         if path == path.parent:
             return False
         if _WRITTEN_BY_A_RUN.fullmatch(path.name) and (
-            (path.parent / ".oarlock").is_dir()
+            (path.parent / BOOKKEEPING).is_dir()
             or (volume and volume.exists() and isinstance(path, Path) and path.parent.samefile(volume))
         ):
             return True

@@ -13,7 +13,7 @@ from oarlock.formats.bucket.store import BucketStore
 from oarlock.formats.errors import InvalidConfig, blamed_on
 from oarlock.formats.manifest import Completion
 from oarlock.formats.objects.path import BucketPath, is_url
-from oarlock.formats.store import FINAL
+from oarlock.formats.store import BOOKKEEPING, FINAL
 from oarlock_trainer.model import hub
 from oarlock_trainer.model.hub import Fetched
 from oarlock_trainer.runtime import activity, bucket_files
@@ -84,7 +84,7 @@ def _wanted(field: str, source: BucketFile, weights: bool) -> dict[str, BucketFi
         with blamed_on(f"{field}: {there[_INDEX]}"):
             names |= there.keys() & json.loads(there[_INDEX].read_bytes())["weight_map"].values()
     if not names:
-        if (source / ".oarlock").is_dir():
+        if (source / BOOKKEEPING).is_dir():
             raise InvalidConfig(f"{field}: {source} holds a whole run. Its model is {source}/{FINAL}.")
         held = ", ".join(one.name for one in list(source.iterdir())[:8])
         raise InvalidConfig(f"{field}: {source} has none of a model's files. It holds {held}.")

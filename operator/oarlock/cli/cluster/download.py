@@ -21,6 +21,7 @@ from oarlock.cli.cluster.volume import Volume
 from oarlock.cli.terminal import UserError, print_json, remark, size_text
 from oarlock.formats.bucket.log import DRAFT_NAME
 from oarlock.formats.objects.path import is_url
+from oarlock.formats.store import FINAL
 
 _CHUNK_BYTES = 2**20
 _FRUITLESS_TRIES = 3
@@ -124,7 +125,7 @@ def _not_there(volume: Volume, step: str | None, contents: Contents) -> UserErro
         names = ", ".join(entry["name"] for entry in contents.entries)
         advice = f"; choose with --path among {names}" if names else ""
         run, _, last = volume.root.rpartition("/")
-        if is_url(run) and (last == "final" or re.fullmatch(DRAFT_NAME, last)):
+        if is_url(run) and (last == FINAL or re.fullmatch(DRAFT_NAME, last)):
             advice = f"; for that folder, write --url {run} --path {last}"
         return UserError(f"there is no checkpoint of the built-in trainer in {volume.description}{advice}")
     if step == "best":

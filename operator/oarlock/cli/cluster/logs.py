@@ -152,10 +152,14 @@ def _from_volume(
     with volume.opened(kubectl, name, options.whereabouts) as reader:
         pattern = re.compile(rf"{re.escape(name)}-[0-9]+-[0-9]+-(\w{{5}})\.log")
         ours = [(number, match) for number, file in reader.ask("logs") if (match := pattern.fullmatch(file))]
-        jobs = [match[1] for number, match in ours if attempt in (None, number)]
-        kept = [(number, match[0]) for number, match in ours if [match[1]] == ([uid[:5]] if uid else jobs[-1:])]
-        if kept and not uid and jobs[-1] != ours[-1][1][1]:
-            remark(f"The last job of this name had no attempt {attempt}. This is an earlier job's.")
+        if uid is None:
+            uids = [match[1] for number, match in ours if attempt in (None, number)]
+            if not uids:
+                return {}
+            uid, (_, newest) = uids[-1], ours[-1]
+            if uid != newest[1]:
+                remark(f"The last job of this name had no attempt {attempt}. This is an earlier job's.")
+        kept = [(number, match[0]) for number, match in ours if match[1] == uid[:5]]
         attempt = attempt or max((number for number, _ in kept), default=0)
         pods = sorted((file.removesuffix(".log") for number, file in kept if number == attempt), key=_index)
         pods = [pod for pod in pods if options.node in (None, _index(pod))]

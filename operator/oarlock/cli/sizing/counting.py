@@ -11,6 +11,7 @@ from oarlock.api.trainer import Trainer
 from oarlock.cli import trainer_extra
 from oarlock.cli.sizing.estimate import Parameters
 from oarlock.formats.errors import InvalidConfig
+from oarlock.formats.objects.errors import Refused
 from oarlock.formats.objects.path import is_url
 from oarlock_agent import redaction
 
@@ -78,14 +79,14 @@ def _from_hub_metadata(name: str, revision: str) -> Parameters:
 
 @contextlib.contextmanager
 def _asking_for(name: str) -> Iterator[None]:
-    """The pods may have a token and a route that this machine lacks, so no answer makes the job invalid."""
+    """The pods may have a token and a route that this machine lacks, so a failure only leaves the model uncounted."""
     try:
         yield
     except Exception as error:
+        if is_url(name) and isinstance(error, InvalidConfig) and not isinstance(error, Refused):
+            raise Absent(str(error)) from None
         lines = [line for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
         source = "the bucket" if is_url(name) else "the hub"
-        if is_url(name) and isinstance(error, InvalidConfig) and not isinstance(error, OSError):
-            raise Absent(str(error)) from None
         raise Uncountable(f"{source} did not give {name}: {redaction.of_text(' '.join(lines[:2]))[:300]}") from None
 
 

@@ -14,8 +14,9 @@ from pydantic import Field
 from oarlock.formats.errors import CheckpointUnusable
 from oarlock.formats.manifest import Damaged, Sealed
 from oarlock.formats.objects.path import BucketPath
+from oarlock.formats.store import BOOKKEEPING
 
-_FOLDER = ".oarlock/log"
+_FOLDER = f"{BOOKKEEPING}/log"
 _NAME = re.compile(r"([0-9]{12})\.json")
 DRAFT_NAME = r"(step|final)-([0-9]{6,})-w([0-9]+)-[0-9a-f]{8}"
 

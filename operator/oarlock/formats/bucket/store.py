@@ -23,11 +23,11 @@ from oarlock.formats.files import FileRecord, Sink
 from oarlock.formats.manifest import Completion, Damaged, Manifest, Record
 from oarlock.formats.objects import errors
 from oarlock.formats.objects.path import BucketPath, Stat
-from oarlock.formats.store import FINAL, Attempt, Entry, Model, Superseded
+from oarlock.formats.store import BOOKKEEPING, FINAL, Attempt, Entry, Model, Superseded
 
 DRAFT = re.compile(log.DRAFT_NAME)
 _OF_A_RUN = re.compile(r"(step|final)-[0-9]{6,}-w[0-9]+(-[0-9a-f]{8})?")
-_PROBE = ".oarlock/probe"
+_PROBE = f"{BOOKKEEPING}/probe"
 _ABANDONED_KEPT = 64
 _FILES_AT_ONCE = 4
 
