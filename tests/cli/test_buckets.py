@@ -82,6 +82,15 @@ def test_check_with_storage_refuses_a_model_that_is_not_there(oarlock, store, bu
     assert [(result.code, said in result.out) for result in results] == [(0, True), (1, True)]
 
 
+def test_check_does_not_repeat_a_key_in_a_models_url(oarlock, bucket, tmp_path):
+    trainer = {"model": {"nameOrPath": "s3://me:hunter2@bucket/model"}, "data": {"train": "/data"}, "steps": 1}
+    job = manifest("job", trainer=trainer, checkpoint={"storage": {"url": f"{bucket}/new"}})
+    (tmp_path / "job.yaml").write_text(yaml.dump(job))
+    result = oarlock("check", "job.yaml")
+    assert "with no credentials" in result.out
+    assert "hunter2" not in result.out + result.err
+
+
 def test_each_writers_metrics_are_joined(oarlock, store, tmp_path):
     for name, text in {"w000010.jsonl": "third\n", "w000002.jsonl": "first\nsecond\n"}.items():
         (store.root / "metrics.jsonl.d" / name).write_bytes(text.encode())

@@ -87,7 +87,8 @@ def _asking_for(name: str) -> Iterator[None]:
             raise Absent(str(error)) from None
         lines = [line for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
         source = "the bucket" if is_url(name) else "the hub"
-        raise Uncountable(f"{source} did not give {name}: {redaction.of_text(' '.join(lines[:2]))[:300]}") from None
+        why = redaction.of_text(" ".join(lines[:2]))[:300]
+        raise Uncountable(f"{source} did not give {redaction.of_text(name)}: {why}") from None
 
 
 def _from_headers(folder: Path) -> Parameters:
