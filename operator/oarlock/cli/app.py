@@ -66,7 +66,8 @@ def run(
 
     given = {"nodes": nodes, "gpusPerNode": gpus_per_node, "processesPerNode": processes_per_node}
     overrides = {field: value for field, value in given.items() if value is not None}
-    raise typer.Exit(run.run(file, run.Options(folder, job, overrides, mount or [], quiet, output is Format.JSON)))
+    folders = options.given_folders(mount or [])
+    raise typer.Exit(run.run(file, run.Options(folder, job, overrides, folders, quiet, output is Format.JSON)))
 
 
 @app.command()
@@ -86,9 +87,8 @@ def check(
 ) -> None:
     """Validate job files without a cluster, and estimate memory and storage."""
     from oarlock.cli import check
-    from oarlock.cli.local.container import given_folders
 
-    chosen = check.Options(estimate, parameters, gpu_memory, data, given_folders(mount or []), storage)
+    chosen = check.Options(estimate, parameters, gpu_memory, data, options.given_folders(mount or []), storage)
     if not check.check(files, chosen, output is Format.JSON):
         raise typer.Exit(EXIT_FAILED)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from oarlock.api.base import Json
 from oarlock.api.spec import TrainingJobSpec
-from oarlock.cli import data_check
+from oarlock.cli import data_report
 from oarlock.cli.sizing import advice, counting
 from oarlock.cli.sizing.estimate import Parameters
 from oarlock.cli.terminal import print_json, print_table
@@ -72,6 +72,8 @@ def _examine(document: Document, beside: list[Document], options: Options) -> Fi
         except (Fatal, OSError) as error:
             finding.problems.append(validation.blame(document, f"checkpoint: {error}"))
     if verdict.job is not None and options.data:
+        from oarlock.cli import data_check  # It builds a pod, and so imports much of the operator.
+
         try:
             finding.sets = data_check.read(verdict.job, beside, options.mounts)
         except Fatal as error:
@@ -118,7 +120,7 @@ def _print(finding: Finding) -> None:
     if finding.proven_url:
         print(f"  {finding.proven_url} lets you list, read, write and delete, and honours create-if-absent")
     for report in finding.sets or ():
-        data_check.show(report)
+        data_report.show(report)
     if finding.skipped:
         print(printable(f"  Estimate skipped: {finding.skipped}"))
     if (sizes := finding.sizes) is None:
@@ -163,5 +165,5 @@ def _as_json(finding: Finding) -> Json:
         "problems": [dataclasses.asdict(problem) for problem in finding.problems],
         "estimate": estimate,
         "estimateSkipped": finding.skipped,
-        **({} if finding.sets is None else {"data": list(map(data_check.as_json, finding.sets))}),
+        **({} if finding.sets is None else {"data": list(map(data_report.as_json, finding.sets))}),
     }

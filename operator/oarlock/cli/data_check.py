@@ -3,7 +3,6 @@
 import tempfile
 from pathlib import Path
 
-from oarlock.api.base import Json
 from oarlock.api.job import CHECKPOINT_DIR, TrainingJob
 from oarlock.api.status import Member
 from oarlock.api.trainer import Trainer
@@ -11,7 +10,7 @@ from oarlock.cli import trainer_extra
 from oarlock.cli.local.container import LOCAL_DEFAULTS, ContainerSetup
 from oarlock.client.manifests import validation
 from oarlock.client.manifests.documents import Document
-from oarlock.client.messages import UserError, printable
+from oarlock.client.messages import UserError
 from oarlock.formats.errors import Fatal, one_line
 from oarlock.formats.tally import DataReport
 from oarlock.resources.pod import pod
@@ -49,33 +48,3 @@ def _on_this_machine(job: TrainingJob, beside: list[Document], folders: dict[str
 
 def _is_under(path: str, folder: str) -> bool:
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
-
-
-def show(report: DataReport) -> None:
-    tally = report.tally
-    lines = [tally.size, *([f"columns used: {', '.join(tally.used_columns)}"] if tally.used_columns else [])]
-    lines += [*report.remarks, *([] if tally.truncated_rows else [tally.cuts])]
-    lines += [f"warning: {message}" for message in report.warnings]
-    lines += ["the first samples, with what is learned in ⟦ ⟧:", *(f"  {text}" for text in tally.examples)]
-    print(printable(f"  {report.field}: {report.source}"))
-    for line in lines:
-        print(printable(f"    {line}"))
-
-
-def as_json(report: DataReport) -> Json:
-    tally = report.tally
-    return {
-        "field": report.field,
-        "source": report.source,
-        "kinds": tally.kinds,
-        "rows": tally.rows,
-        "samples": tally.samples,
-        "tokens": tally.tokens,
-        "truncatedRows": tally.truncated_rows,
-        "droppedRows": tally.dropped_rows + tally.unmarked_rows,
-        "usedColumns": tally.used_columns,
-        "unusedColumns": tally.unused_columns,
-        "remarks": report.remarks,
-        "warnings": report.warnings,
-        "examples": tally.examples,
-    }

@@ -1,12 +1,15 @@
 """The arguments and options that commands share, and how their values are read."""
 
+import os
 import re
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from oarlock.client.kubectl import Kubectl
+from oarlock.client.messages import UserError
 
 _DURATION = re.compile(r"(?:(\d+)h)?(?:(\d+)m)?(?:(\d+)s?)?")
 _AMOUNT = re.compile(r"(\d+\.?\d*(?:e\d+)?) ?([a-z]*)")
@@ -49,6 +52,17 @@ def _amount(text: str, units: dict[str, int], example: str) -> int:
     if match is None or match[2] not in units or not 1 <= float(match[1]) * units[match[2]] < 10**18:
         raise typer.BadParameter(f"write it as in {example}")
     return round(float(match[1]) * units[match[2]])
+
+
+def given_folders(options: list[str]) -> dict[str, Path]:
+    """From the values of --mount."""
+    folders = {}
+    for option in options:
+        name, _, folder = option.partition("=")
+        if not folder or not os.path.exists(os.path.expanduser(folder)):
+            raise UserError(f"--mount {option}: write NAME=FOLDER or /PATH=FOLDER, with a folder that exists")
+        folders[name.rstrip("/")] = Path(folder).expanduser().absolute()
+    return folders
 
 
 def step_choice(text: str) -> str:

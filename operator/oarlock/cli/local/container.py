@@ -27,17 +27,6 @@ _LEFT_ALONE = ("/dev/shm", "/oarlock/lib/oarlock_agent")
 _NAME_FIELDS = {"persistentVolumeClaim": "claimName", "configMap": "name", "secret": "secretName"}
 
 
-def given_folders(options: list[str]) -> dict[str, Path]:
-    """From the values of --mount."""
-    folders = {}
-    for option in options:
-        name, _, folder = option.partition("=")
-        if not folder or not os.path.exists(os.path.expanduser(folder)):
-            raise UserError(f"--mount {option}: write NAME=FOLDER or /PATH=FOLDER, with a folder that exists")
-        folders[name.rstrip("/")] = Path(folder).expanduser().absolute()
-    return folders
-
-
 class ContainerSetup:
     """Of one pod. All that it writes goes under `scratch`."""
 

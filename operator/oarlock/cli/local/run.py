@@ -17,7 +17,7 @@ from oarlock.api.job import CHECKPOINT_DIR, TrainingJob
 from oarlock.api.status import Phase
 from oarlock.cli.display import display_for
 from oarlock.cli.display.lines import Display
-from oarlock.cli.local.container import LOCAL_DEFAULTS, given_folders
+from oarlock.cli.local.container import LOCAL_DEFAULTS
 from oarlock.cli.local.machine import Machine
 from oarlock.cli.local.operator_loop import LocalOperator
 from oarlock.cli.terminal import EXIT_FAILED, EXIT_INTERRUPTED
@@ -39,7 +39,7 @@ class Options:
     job_name: str | None
     overrides: dict[str, int]
     """Of fields of the spec."""
-    mounts: list[str]
+    mounts: dict[str, Path]
     quiet: bool
     as_json: bool
 
@@ -47,7 +47,7 @@ class Options:
 def run(file: str, options: Options) -> int:
     found = documents.read(file)
     job = _valid_job(validation.choose(validation.jobs_among(found, file), options.job_name), options.overrides)
-    machine, folders = Machine(job.spec), given_folders(options.mounts)
+    machine, folders = Machine(job.spec), dict(options.mounts)
     _say_what_differs(job)
     lines: queue.SimpleQueue[str] = queue.SimpleQueue()
 
