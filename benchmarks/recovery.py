@@ -136,7 +136,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobset", type=Path, default=os.environ.get("OARLOCK_JOBSET"))
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--crashes", type=int, default=5)
+    parser.add_argument("--crashes", type=int, default=3)
     parser.add_argument("--interval", type=float, default=60, help="seconds between crashes")
     given, state = parser.parse_args(), State.default()
     with lifecycle.running(state) as images:

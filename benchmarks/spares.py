@@ -76,7 +76,7 @@ def main() -> int:
     parser.add_argument("--jobset", type=Path, default=os.environ.get("OARLOCK_JOBSET"))
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--crashes", type=int, default=5)
+    parser.add_argument("--crashes", type=int, default=4)
     given, state, figures = parser.parse_args(), State.default(), Figures()
     with lifecycle.running(state) as images:
         sandbox = Cluster(state, images, "default", exclusive=True)
