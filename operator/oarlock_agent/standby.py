@@ -17,6 +17,7 @@ import contextlib
 import gc
 import importlib
 import importlib.util
+import io
 import json
 import os
 import re
@@ -55,6 +56,12 @@ def _why_unsafe_to_fork() -> str | None:
     if sys.modules["torch"].cuda.is_initialized() or "/dev/nvidia-uvm" in descriptors:
         return "an import has started CUDA"
     return "an import has started a thread" if threading.active_count() > 1 else None
+
+
+def _reopened(old: io.TextIOWrapper) -> io.TextIOWrapper:
+    """A stream remembers whether its first file could seek, and `reconfigure` fails if a pipe has taken that place."""
+    file = open(old.fileno(), "wb", buffering=0 if old.write_through else -1, closefd=False)  # noqa: SIM115
+    return io.TextIOWrapper(file, old.encoding, old.errors, None, old.line_buffering, old.write_through)
 
 
 class Request:
@@ -101,6 +108,11 @@ class Request:
         for number, stream in enumerate(self.streams):
             os.dup2(stream, number)
             os.close(stream)
+        for name in ("stdout", "stderr"):
+            reopened = _reopened(getattr(sys, f"__{name}__"))
+            if getattr(sys, name) is getattr(sys, f"__{name}__"):  # An import may have put its own in front.
+                setattr(sys, name, reopened)
+            setattr(sys, f"__{name}__", reopened)
         os.chdir(self.cwd)
         set_by_imports = {name: value for name, value in os.environ.items() if born_with.get(name) != value}
         os.environ.clear()

@@ -41,11 +41,13 @@ import sys
 warm = "torch" in sys.modules
 import atexit, gc, json, os, torch
 torch.manual_seed(0)
+sys.stdout.reconfigure(errors="backslashreplace")
 numbers = torch.randn(300, 300)
 seen = {
     "sum": (numbers @ numbers).sum().item().hex(),
     "threads": torch.get_num_threads(),
     "collects": gc.isenabled(),
+    "streams": [[it.seekable(), it.write_through, it.encoding, it.errors] for it in (sys.stdout, sys.stderr)],
     "argv": sys.argv,
     "name": __name__,
     "path": sys.path[0] == os.getcwd(),
