@@ -41,6 +41,7 @@ def test_a_wrong_value_is_refused_by_name(value):
         ("namespaceDefaults.a.checkpoint.storage.url=/runs", "storage.url"),
         ("namespaceDefaults.a.queue=research", "namespaceDefaults.a.queue needs gangScheduler"),
         ("namespaces={a},namespaceDefaults.b.activeDeadlineSeconds=1", "names b, which is not in namespaces"),
+        ("imageRegistry=https://registry.example.com", "imageRegistry"),
         ("podLabels.app\\.kubernetes\\.io/name=other", "podLabels cannot set"),
         ("monitoring.jobLabels={a-b,a.b}", "would both become label_a_b"),
     ],
