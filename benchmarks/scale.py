@@ -110,11 +110,16 @@ async def rig(api: Api) -> AsyncIterator[Rig]:
 
 
 async def create(api: Api, figures: Figures) -> None:
+    # These go first: the controllers' work on the jobs' Services goes on afterwards, and would slow them.
+    async with rig(api) as bench:
+        bare = figures.show("1000 bare pods created", [await bench.bare_pods(1000) for _ in range(3)], "s")
     for jobs in (25, 250):
-        async with rig(api) as bench:
-            bare = figures.show(f"{4 * jobs} bare pods created", [await bench.bare_pods(4 * jobs)], "s")
-            with bench.operator():
-                ours = figures.show(f"{jobs} jobs of 4 pods created", [await bench.submit(jobs, 4)], "s")
+        seconds = []
+        for _ in range(3):
+            async with rig(api) as bench:
+                with bench.operator():
+                    seconds.append(await bench.submit(jobs, 4))
+        ours = figures.show(f"{jobs} jobs of 4 pods created", seconds, "s")
     figures.check("Times the bare pods' time", ours / bare, at_most=10)
 
 

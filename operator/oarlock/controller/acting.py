@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import time
 from importlib import resources
-from typing import assert_never
+from typing import Any, assert_never
 
 from oarlock import plan
 from oarlock.api.base import PLURAL, Json
@@ -14,7 +14,7 @@ from oarlock.api.quantity import format_bytes
 from oarlock.api.quarantine import PLURAL as QUARANTINES
 from oarlock.controller import gangs, quotas
 from oarlock.controller.cache import Cache
-from oarlock.controller.kube import ApiError, Kube, ignoring, path
+from oarlock.controller.kube import ONLY_METADATA, ApiError, Kube, ignoring, path
 from oarlock.controller.memory import Memory
 from oarlock.controller.views import controlling_job, order_fields
 from oarlock.observation import Pod
@@ -60,7 +60,7 @@ class Actor:
         results = await asyncio.gather(*map(self._change, changes), self._create(creations), return_exceptions=True)
         _raise_the_first(results)
 
-    async def _call(self, method: str, plural: str, name: str | None, body: Json, **query: str) -> Json:
+    async def _call(self, method: str, plural: str, name: str | None, body: Json, **query: Any) -> Json:
         async with self._turns:
             return await self._kube.call(method, path(plural, self._job.metadata.namespace, name), body, **query)
 
@@ -132,8 +132,9 @@ class Actor:
             raise ApiError(409, f"Service {self._job.metadata.name} exists and is not this job's")
 
     async def _create_agent(self) -> None:
+        manifest = agent_config_map(self._job, _agent_sources())
         with ignoring(409):
-            await self._call("POST", "configmaps", None, agent_config_map(self._job, _agent_sources()))
+            await self._call("POST", "configmaps", None, manifest, headers=ONLY_METADATA)
 
     async def _create_network_policy(self) -> None:
         if self._network is not None:

@@ -16,6 +16,7 @@ from oarlock.controller import own_metrics
 
 _TIMEOUT_SECONDS = 20
 _PAGE = 250
+ONLY_METADATA = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
 _ROOTS = {
     **dict.fromkeys((PLURAL, quarantine.PLURAL), f"/apis/{API_VERSION}"),
     "networkpolicies": "/apis/networking.k8s.io/v1",
@@ -127,10 +128,7 @@ class Kube:
 
     async def patch_metadata(self, url: str, metadata: Json) -> Json:
         """Of a built-in kind, at the least cost to the API server. The answer has only the metadata."""
-        headers = {
-            "Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
-            "Content-Type": "application/strategic-merge-patch+json",
-        }
+        headers = ONLY_METADATA | {"Content-Type": "application/strategic-merge-patch+json"}
         return await self.call("PATCH", url, {"metadata": metadata}, headers=headers, fieldValidation="Ignore")
 
     async def find(self, url: str) -> Json | None:
