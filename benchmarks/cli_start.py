@@ -3,14 +3,21 @@
 python -m benchmarks.cli_start
 """
 
+import compileall
 import subprocess
 import sys
 import time
 
 from benchmarks.figures import Figures
+from sandbox.kubernetes.layout import REPOSITORY
 
 RUNS = 15
 COMMANDS = ("--help", "check --no-estimate examples/tiny.yaml", "checkpoints --dir examples")
+
+
+def compile_the_source() -> None:
+    """As pip does when it installs. Under PYTHONDONTWRITEBYTECODE, each start of a checkout would do it anew."""
+    compileall.compile_dir(REPOSITORY / "operator", quiet=1)
 
 
 def seconds(command: str) -> float:
@@ -20,6 +27,7 @@ def seconds(command: str) -> float:
 
 
 def main() -> int:
+    compile_the_source()
     figures = Figures()
     for command in COMMANDS:
         took = figures.show(f"oarlock {command}", [seconds(command) for _ in range(RUNS)], "s")

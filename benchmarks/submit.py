@@ -12,6 +12,7 @@ import time
 from datetime import datetime
 from pathlib import Path
 
+from benchmarks.cli_start import compile_the_source
 from benchmarks.figures import Figures
 from sandbox.cluster import Cluster
 from sandbox.jobs import Job, manifest
@@ -100,6 +101,7 @@ def upload(cluster: Cluster, file: Path, figures: Figures) -> None:
 
 
 def main() -> int:
+    compile_the_source()
     figures, state = Figures(), State.default()
     with lifecycle.running(state) as images, tempfile.TemporaryDirectory() as scratch:
         cluster = Cluster(state, images, f"bench-{os.urandom(3).hex()}")
