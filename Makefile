@@ -40,7 +40,7 @@ bench: peers ## Measure recovery, the step, throughput, checkpoints and scale be
 
 bench-gpu: peers ## Measure the step on one GPU beside its baselines, and run the GPU tests; ARGS=--small needs no GPU
 	@missed=0; $(BIN)/python -m benchmarks.gpu $(ARGS) || missed=1; \
-	  $(if $(filter --small,$(ARGS)),,OARLOCK_TEST_GPUS=1 $(BIN)/python -m pytest -m gpu tests/trainer &&) exit $$missed
+	  $(if $(filter --small,$(ARGS)),,OARLOCK_TEST_GPUS=1 $(BIN)/python -m pytest -m gpu tests/trainer tests/agent &&) exit $$missed
 
 lint: venv-trainer docs ## Check style, types, layers, the chart, the manual's links and the generated files
 	$(BIN)/ruff check .

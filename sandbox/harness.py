@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import dill
+import torch
 import torch.distributed as dist
 from safetensors.torch import load
 
@@ -149,6 +150,8 @@ class Run:
         (folder / "job.json").write_text(json.dumps(job))
         self._store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
         self.processes = []
+        if job["gpusPerNode"] and ranks // nodes > torch.cuda.device_count() > 0:
+            nodes = ranks  # They share one GPU, which NCCL allows only to ranks that it takes for different hosts.
         per_node = ranks // nodes
         for rank in range(ranks):
             node, local_rank = divmod(rank, per_node)
@@ -163,6 +166,8 @@ class Run:
                 "MASTER_PORT": self._store.port,
                 "TORCHELASTIC_USE_AGENT_STORE": True,
                 "GLOO_SOCKET_IFNAME": "lo",
+                "NCCL_SOCKET_IFNAME": "lo",
+                "NCCL_HOSTID": f"node-{node}",
                 "OARLOCK_JOB_FILE": folder / "job.json",
                 **({"OARLOCK_WORK_DIR": root / f"pod-{node}"} if self._url else {"OARLOCK_CHECKPOINT_DIR": root}),
                 "OARLOCK_ATTEMPT": attempt,

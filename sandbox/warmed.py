@@ -3,6 +3,7 @@
 import os
 
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # As in the standby: a process that has started CUDA cannot fork.
 
 from oarlock_trainer import warm
 

@@ -46,8 +46,8 @@ def with_gpu(start, library, gpus):
     return lambda **more: start(OARLOCK_GPUS=1, LD_LIBRARY_PATH=library.parent, NVML_STAND_IN=gpus, **more)
 
 
-def ask(agent, links, name="pod", sequence=FIRST, gpus=0):
-    request = {"pod": name, "gpus": gpus, "full": False, "ignored": [], "links": links}
+def ask(agent, links, name="pod", sequence=FIRST, gpus=0, ignored=()):
+    request = {"pod": name, "gpus": gpus, "full": False, "ignored": list(ignored), "links": links}
     agent.write_order(Order("job", sequence, 0, Action.PROBE, probe=request).to_json())
 
 
@@ -60,10 +60,10 @@ def answer(agent, sequence=FIRST):
     return agent.wait(lambda report: report.probe and report.probe.done and report.probe.sequence == sequence).probe
 
 
-def ask_both(a, b, sequence=FIRST):
+def ask_both(a, b, sequence=FIRST, **options):
     port = free_port()
-    ask(a, [link("b", b.port, 0, port)], "a", sequence)
-    ask(b, [link("a", a.port, 1, port)], "b", sequence)
+    ask(a, [link("b", b.port, 0, port)], "a", sequence, **options)
+    ask(b, [link("a", a.port, 1, port)], "b", sequence, **options)
     return answer(a, sequence), answer(b, sequence)
 
 

@@ -196,7 +196,7 @@ def test_ranks_without_a_sample_change_nothing(specimens, tmp_path):
 @pytest.mark.parametrize("stage", range(4))
 def test_a_gpu_trains_alike(stage, precision, specimens, tmp_path):
     """Run these with OARLOCK_TEST_GPUS=1 and `-m gpu`: one process forks the ranks of one kind of device."""
-    case = Case(stage, min(2, torch.cuda.device_count()), 4, "SGD", "llama")
+    case = Case(stage, 2, 4, "SGD", "llama")
     scale = {"lossScale": {"initial": 128}} if precision == "fp16" else {}
     run = train(
         case.job(specimens, precision=precision, top={"gpusPerNode": case.ranks}, **scale), tmp_path, case.ranks

@@ -1,4 +1,5 @@
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -111,3 +112,16 @@ def test_the_containers_limit_counts_and_its_file_cache_does_not(tmp_path, files
     for name, text in files.items():
         (tmp_path / name).write_text(text + "\n")
     assert cores.available_memory_bytes(tmp_path) == 500
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_refusal_to_pin_harms_neither_the_copy_nor_the_next_kernel():
+    memory, source = memoryview(bytearray(2**20)), torch.ones(2**20, dtype=torch.uint8, device="cuda")
+    target, first = torch.frombuffer(memory, dtype=torch.uint8), host_copy.Pinned(memory, source.device)
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(host_copy.Pinned, memory, source.device).result().release()  # CUDA pins nothing twice.
+        thread.submit(host_copy.Transfer([(target, source)]).run).result()
+
+    assert target.is_pinned() and target.sum() == (source * 1).sum().item() == 2**20
+    first.release()

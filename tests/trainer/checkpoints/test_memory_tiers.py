@@ -39,8 +39,7 @@ from tests.trainer.checkpoints.setups import (
 
 DROPOUT = {"config": LLAMA | {"attention_dropout": 0.2}}
 SMALL_CHUNKS = set_value(slots, "CHUNK_BYTES", 5000)
-GPUS = min(2, torch.cuda.device_count())
-GPU = [pytest.mark.gpu, pytest.mark.skipif(not GPUS, reason="needs a GPU")]
+GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
 
 
 def case(name, stage, precision, marks=(), ranks=2, **fields):
@@ -69,25 +68,24 @@ def case(name, stage, precision, marks=(), ranks=2, **fields):
         case("pipeline and tensor", 1, "bf16", SLOW, ranks=4, parallel={"pipeline": 2, "tensor": 2}),
         case("tensor", 0, "fp32", SLOW, ranks=4, parallel={"tensor": 2}),
         case("tensor", 3, "bf16", SLOW, ranks=4, parallel={"tensor": 2}),
-        case("GPU", 3, "bf16", GPU, ranks=GPUS, top={"gpusPerNode": GPUS}, deterministic=True),
-        case("GPU", 0, "fp32", GPU, ranks=GPUS, top={"gpusPerNode": GPUS}, deterministic=True),
+        case("GPU", 3, "bf16", GPU, top={"gpusPerNode": 1}, deterministic=True),
+        case("GPU", 0, "fp32", GPU, top={"gpusPerNode": 1}, deterministic=True),
     ],
 )
 def test_a_crash_and_a_lost_pod_repeat_no_saved_step_and_change_no_bit(tmp_path, fields, ranks):
     spec, root = job({**EACH_STEP, "everySteps": 4}, steps=9, **fields), tmp_path / "broken"
-    always, nodes = [SMALL_CHUNKS, *[allow_fp16] * (fields["precision"] == "fp16")], 1 if spec["gpusPerNode"] else 2
+    always, nodes = [SMALL_CHUNKS, *[allow_fp16] * (fields["precision"] == "fp16")], 2
     unbroken = train(job(steps=9, **fields), tmp_path / "unbroken", ranks, setup=always)
 
     train(spec, root, ranks, False, nodes=nodes, setup=[*always, crash_after_snapshot(3)])
     second = train(spec, root, ranks, False, nodes=nodes, setup=[*always, crash_after_snapshot(6)])
     assert (resumed_from(second), steps_trained(second)) == (("Memory", 3), [4, 5, 6])
     from_the_store = shutil.copytree(root, tmp_path / "store-alone")
-    if nodes > 1:
-        shutil.rmtree(memory_of(root, 0))
+    shutil.rmtree(memory_of(root, 0))
     third = train(spec, root, ranks, nodes=nodes, setup=always)
     stored = train(spec, from_the_store, ranks, nodes=nodes, setup=always)
 
-    assert (resumed_from(third), steps_trained(third)) == (("Peer" if nodes > 1 else "Memory", 6), [7, 8, 9])
+    assert (resumed_from(third), steps_trained(third)) == (("Peer", 6), [7, 8, 9])
     assert resumed_from(stored) == ("Store", 4), "which was written from a snapshot"
     for run in (third, stored):
         assert run.losses == unbroken.losses

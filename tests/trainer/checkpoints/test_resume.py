@@ -1,7 +1,5 @@
 """A run that is stopped, killed or resized ends as one that was not."""
 
-import os
-
 import pytest
 import torch
 
@@ -20,8 +18,7 @@ TIED_DROPOUT = {"config": GPT2 | {"resid_pdrop": 0.1}}
 LORA = {"rank": 4}
 # Under the default of 1e-8, the update of a gradient near zero is mostly rounding, which differs between processors.
 STEADY = {"optimizer": {"type": "AdamW", "params": {"eps": 1e-6}}}
-GPUS = min(2, torch.cuda.device_count())
-GPU = [pytest.mark.gpu, pytest.mark.skipif(not GPUS, reason="needs a GPU")]
+GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
 
 
 def case(name, stage, precision, marks=(), **fields):
@@ -29,18 +26,13 @@ def case(name, stage, precision, marks=(), **fields):
     return pytest.param(fields, id=f"ZeRO {stage} {precision} {name}".strip(), marks=marks)
 
 
-def deterministic_kernels():
-    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
-    torch.use_deterministic_algorithms(True)
-
-
 @pytest.mark.parametrize(
     "fields",
     [
-        case("", 0, "fp32", CI),
+        case("", 0, "fp32", SLOW),
         case("", 0, "bf16"),
         case("", 1, "fp32", SLOW),
-        case("", 1, "bf16", CI),
+        case("", 1, "bf16", SLOW),
         case("tied", 2, "fp32", model=TIED_DROPOUT),
         case("", 2, "bf16", SLOW),
         case("", 3, "fp32", SLOW),
@@ -56,8 +48,8 @@ def deterministic_kernels():
         case("SGD", 2, "fp32", SLOW, optimizer={"name": "SGD"}),
         case("overflows", 2, "fp16", CI, lossScale={"initial": 2**21, "hysteresis": 1, "growthInterval": 2}),
         case("", 0, "fp16", SLOW, lossScale={"initial": 2**10, "growthInterval": 3}),
-        case("GPU", 2, "bf16", GPU, top={"gpusPerNode": GPUS}),
-        case("GPU", 3, "fp32", GPU, top={"gpusPerNode": GPUS}),
+        case("GPU", 2, "bf16", GPU, top={"gpusPerNode": 2}, deterministic=True),
+        case("GPU", 3, "fp32", GPU, top={"gpusPerNode": 2}, deterministic=True),
     ],
 )
 def test_two_stops_and_a_crash_change_no_bit(tmp_path, fields):
@@ -65,8 +57,7 @@ def test_two_stops_and_a_crash_change_no_bit(tmp_path, fields):
     text.write_bytes(CORPUS.read_bytes()[:650])
     schedule = {"name": "Cosine", "warmupSteps": 3}
     spec = job({"everySteps": 3}, steps=8, data={"train": str(text)}, schedule=schedule, **fields)
-    always = [allow_fp16] if fields["precision"] == "fp16" else [deterministic_kernels] if spec["gpusPerNode"] else []
-    ranks = spec["gpusPerNode"] or 2
+    always, ranks = [allow_fp16] * (fields["precision"] == "fp16"), 2
     unbroken = train(spec, tmp_path / "unbroken", ranks, setup=always)
     assert unbroken.metrics[1]["epoch"] < 1 < unbroken.metrics[3]["epoch"]
 
@@ -103,7 +94,7 @@ def unbroken(tmp_path_factory):
         pytest.param(2, 1, 1, 1, 1, marks=SLOW),
         pytest.param(2, 1, 1, 3, 1, marks=SLOW),
         pytest.param(2, 1, 2, 3, 2, marks=SLOW),
-        pytest.param(2, 1, 3, 1, 3, marks=CI),
+        pytest.param(2, 1, 3, 1, 3, marks=SLOW),
         pytest.param(4, 2, 0, 3, 0, marks=SLOW),
         pytest.param(4, 2, 1, 3, 1, marks=SLOW),
         pytest.param(4, 2, 2, 3, 2, marks=CI),

@@ -25,12 +25,12 @@ def fields(extras):
         pytest.param(Layout(pipeline=2, stage=0), "gpt2", "SGD", "a", marks=QUICK),
         pytest.param(Layout(tensor=2, stage=2), "llama", "AdamW", "a", marks=QUICK),
         pytest.param(Layout(tensor=2, stage=0), "tied-gpt2", "SGD", "", marks=CI),
-        pytest.param(Layout(pipeline=2, data=2), "mistral", "SGD", "", marks=CI),
+        pytest.param(Layout(pipeline=2, data=2), "mistral", "SGD", "", marks=SLOW),
         pytest.param(Layout(pipeline=2, data=2, stage=0), "tied-qwen3", "SGD", "", marks=CI),
-        pytest.param(Layout(tensor=2, data=2, stage=1), "qwen2", "SGD", "", marks=CI),
+        pytest.param(Layout(tensor=2, data=2, stage=1), "qwen2", "SGD", "", marks=SLOW),
         pytest.param(Layout(tensor=2, data=2, stage=3), "tied-qwen3", "SGD", "a", marks=CI),
         pytest.param(Layout(pipeline=2, tensor=2), "tied-gpt2", "SGD", "a", marks=QUICK),
-        pytest.param(Layout(pipeline=2, tensor=2, stage=0), "llama", "AdamW", "", marks=CI),
+        pytest.param(Layout(pipeline=2, tensor=2, stage=0), "llama", "AdamW", "", marks=SLOW),
         pytest.param(Layout(pipeline=2, data=2), "tied-gpt2", "SGD", "o", marks=CI),
         pytest.param(Layout(pipeline=4), "tied-llama", "SGD", "a", marks=SLOW),
         pytest.param(Layout(pipeline=3, stage=0), "qwen2", "SGD", "", marks=SLOW),
@@ -106,7 +106,7 @@ def overflow(step, rank):
 @pytest.mark.parametrize(
     ("layout", "precision", "rank"),
     [
-        pytest.param(Layout(pipeline=2, stage=0), "fp32", 1, marks=CI),
+        pytest.param(Layout(pipeline=2, stage=0), "fp32", 1, marks=SLOW),
         pytest.param(Layout(pipeline=2, tensor=2), "fp16", 1, marks=CI),
         pytest.param(Layout(pipeline=2), "fp32", 0, marks=SLOW),
         pytest.param(Layout(pipeline=2), "bf16", 1, marks=SLOW),
@@ -153,13 +153,12 @@ def test_a_compiled_model_trains_alike(layout, models, tmp_path):
 
 
 @pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 @pytest.mark.parametrize(
     "layout", [Layout(pipeline=2), Layout(tensor=2, stage=3), Layout(pipeline=2, tensor=2)], ids=names
 )
 def test_gpus_train_alike(layout, precision, models, tmp_path):
-    if torch.cuda.device_count() < layout.ranks:
-        pytest.skip(f"needs {layout.ranks} GPUs")
     scale = {"initial": 128} if precision == "fp16" else None
     job = models.job("tied-llama", precision=precision, lossScale=scale, top={"gpusPerNode": layout.ranks})
     losses = list(layout.train(job, tmp_path).losses.values())

@@ -10,12 +10,10 @@ from tests.trainer.specimens import PAIRS, ROWS
 from tests.trainer.step.test_routing import ASKS, in_one_batch
 from tests.trainer.tuning.test_lora import dequantized
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
 
 
 def check(spec, folder, expected, ranks=1):
-    if torch.cuda.device_count() < ranks:
-        pytest.skip(f"needs {ranks} GPU{'s' * (ranks > 1)}")
     spec["trainer"] |= {"optimizer": {"name": "SGD", "learningRate": 0.05}, "precision": "bf16"}
     run = train(spec | {"gpusPerNode": ranks}, folder, ranks)
     assert list(run.losses.values()) == pytest.approx(expected(), abs=2e-2) and run.weights()
