@@ -10,6 +10,7 @@ import sys
 from collections.abc import Coroutine
 from typing import Any
 
+import uvloop
 from prometheus_client import REGISTRY
 
 from oarlock.controller import agents, logs, own_metrics, quarantines, web
@@ -95,7 +96,7 @@ def main() -> None:
     gc.freeze()
     gc.set_threshold(20_000)
     try:
-        asyncio.run(run(settings))
+        uvloop.run(run(settings))
     except Exception:
         logger.exception("the operator cannot go on")
         sys.exit(1)
