@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from oarlock.api.status import CheckpointStatus, Phase
-from oarlock.client import volume
+from oarlock.client import volume, volume_access
 from oarlock.formats import files
 from oarlock.formats.folder import FolderWriter
 from oarlock.formats.manifest import Completion, Layout, Manifest
@@ -43,7 +43,7 @@ def root(tmp_path, monkeypatch):
 
 
 def reach(monkeypatch, opened):
-    monkeypatch.setattr(volume, "opened", lambda *_: contextlib.nullcontext(opened))
+    monkeypatch.setattr(volume_access, "opened", lambda *_: contextlib.nullcontext(opened))
 
 
 def tree(folder):

@@ -25,6 +25,7 @@ def generated_files() -> dict[Path, str]:
         Path("crds/trainingjobs.yaml"): jobs,
         Path("crds/nodequarantines.yaml"): quarantines,
         Path("charts/oarlock/files/crd.yaml"): f"{jobs}---\n{quarantines}---\n{size}",
+        Path("operator/oarlock/client/manifests/schema.json"): json.dumps(crd.job_schema(), indent=1) + "\n",
         Path("docs/reference.md"): reference.page(),
         Path("schemas/trainingjob.json"): editor_schema.text(),
     }

@@ -171,9 +171,9 @@ def logs(
     if follow + failed + (attempt is not None) > 1:
         raise typer.BadParameter("give only one of --follow, --failed and --attempt")
     from oarlock.cli.logs import show
-    from oarlock.client import logs, volume
+    from oarlock.client import logs, volume_access
 
-    chosen = logs.Options(attempt, failed, node, tail, volume.Whereabouts(claim, sub_path, image, url))
+    chosen = logs.Options(attempt, failed, node, tail, volume_access.Whereabouts(claim, sub_path, image, url))
     lines = (logs.follow if follow else logs.so_far)(Kubectl(namespace, context, kubeconfig), name, chosen)
     show(name, lines, timestamps, live=follow)
 
@@ -225,12 +225,15 @@ def checkpoints(
     if bool(name or url) == (folder is not None):
         raise typer.BadParameter("give either a job's name or --dir or --url")
     from oarlock.cli import checkpoints
-    from oarlock.client import volume
+    from oarlock.client.volume import on_this_machine
 
     if folder is not None:
-        return checkpoints.show(volume.on_this_machine(folder), output is Format.JSON)
-    kubectl, whereabouts = Kubectl(namespace, context, kubeconfig), volume.Whereabouts(claim, sub_path, image, url)
-    with volume.opened(kubectl, str(name), whereabouts) as opened:
+        return checkpoints.show(on_this_machine(folder), output is Format.JSON)
+    from oarlock.client import volume_access
+
+    kubectl = Kubectl(namespace, context, kubeconfig)
+    whereabouts = volume_access.Whereabouts(claim, sub_path, image, url)
+    with volume_access.opened(kubectl, str(name), whereabouts) as opened:
         return checkpoints.show(opened, output is Format.JSON)
 
 
@@ -260,10 +263,11 @@ def download(
     """Copy a job's model or a checkpoint to this machine, and verify it."""
     if step and path:
         raise typer.BadParameter("give only one of --step and --path")
-    from oarlock.client import download, volume
+    from oarlock.client import download, volume_access
 
-    kubectl, whereabouts = Kubectl(namespace, context, kubeconfig), volume.Whereabouts(claim, sub_path, image, url)
-    with volume.opened(kubectl, name, whereabouts) as opened:
+    kubectl = Kubectl(namespace, context, kubeconfig)
+    whereabouts = volume_access.Whereabouts(claim, sub_path, image, url)
+    with volume_access.opened(kubectl, name, whereabouts) as opened:
         destination, files = download.download(opened, step, path, to or Path(name))
     total = sum(file.size for file in files)
     if output is Format.JSON:
@@ -304,14 +308,14 @@ def export(
     if not (name or folder or url) or (folder and (name or url)):
         raise typer.BadParameter("give one of NAME, --dir and --url")
     from oarlock.cli import export as command
-    from oarlock.client import volume
+    from oarlock.client import volume_access
 
     given = {"nameOrPath": model, "tokenizer": tokenizer, "chatTemplate": chat_template, "adapter": adapter}
     request = command.Request(step, to, {field: str(p.absolute()) for field, p in given.items() if p}, adapter_only)
     if place := folder or url:
         manifest = command.from_store(place, request)
     else:
-        whereabouts = volume.Whereabouts(claim, sub_path, image)
+        whereabouts = volume_access.Whereabouts(claim, sub_path, image)
         manifest = command.from_job(Kubectl(namespace, context, kubeconfig), str(name), whereabouts, request)
     if output is Format.JSON:
         print_json({"path": str(to), "step": manifest.step, "evalLoss": manifest.eval_loss})

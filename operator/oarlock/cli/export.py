@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from oarlock.cli import trainer_extra
-from oarlock.client import download, volume
+from oarlock.client import download, volume_access
 from oarlock.client.kubectl import Kubectl
 from oarlock.client.messages import UserError, remark
 from oarlock.formats import retention, stores
@@ -27,9 +27,9 @@ class Request:
     adapter_only: bool
 
 
-def from_job(kubectl: Kubectl, name: str, told: volume.Whereabouts, request: Request) -> Manifest:
+def from_job(kubectl: Kubectl, name: str, told: volume_access.Whereabouts, request: Request) -> Manifest:
     with _scratch(request) as scratch:
-        with volume.opened(kubectl, name, told) as opened:
+        with volume_access.opened(kubectl, name, told) as opened:
             folder, _ = download.download(opened, request.step, None, scratch)
         return _export(folder, Manifest.read(folder), request, scratch)
 

@@ -1,14 +1,19 @@
 """The command line's one way into the trainer, whose libraries are optional and take seconds to import."""
 
+from __future__ import annotations
+
 import importlib.util
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from oarlock.api.trainer import Trainer
-from oarlock.formats.manifest import Manifest
-from oarlock.formats.store import Location
 from oarlock.formats.tally import DataReport
+
+if TYPE_CHECKING:
+    from oarlock.formats.manifest import Manifest
+    from oarlock.formats.store import Location
 
 
 def is_installed() -> bool:

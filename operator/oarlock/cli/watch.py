@@ -28,10 +28,10 @@ def watch(kubectl: Kubectl, name: str, timeout: float | None, as_json: bool) -> 
 
 def _recall_losses(kubectl: Kubectl, job: Json, display: Display) -> None:
     """The status has only the newest loss. Without a running pod, or the right to enter it, the curve starts now."""
-    from oarlock.client import volume
+    from oarlock.client import volume_access
 
     with contextlib.suppress(UserError):
-        if reader := volume.through_training_pod(kubectl, job):
+        if reader := volume_access.through_training_pod(kubectl, job):
             display.losses |= dict(reader.ask("losses"))
 
 

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from oarlock.api.base import Json
 from oarlock.api.job import TrainingJob
 from oarlock.api.status import Phase, TrainingJobStatus
-from oarlock.client import download, jobs, logs, metrics, volume
+from oarlock.client import download, jobs, logs, metrics, volume_access
 from oarlock.client.kubectl import JOBS, Kubectl
 from oarlock.client.messages import UserError
 from oarlock.client.submitting import submit
@@ -102,7 +102,7 @@ class Job:
         if step is not None and path:
             raise UserError("give only one of step and path")
         self._refuse_a_successor()
-        with volume.opened(self._kubectl, self.name, volume.Whereabouts()) as opened:
+        with volume_access.opened(self._kubectl, self.name, volume_access.Whereabouts()) as opened:
             return download.download(opened, None if step is None else str(step), path, Path(to or self.name))[0]
 
     def delete(self) -> None:

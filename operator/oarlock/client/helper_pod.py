@@ -5,8 +5,6 @@ import json
 import re
 import time
 from collections.abc import Iterator
-from pathlib import Path
-from types import ModuleType
 
 from oarlock.api.base import Json
 from oarlock.api.job import MAIN_CONTAINER
@@ -20,11 +18,6 @@ _HOPELESS_WAITS = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", 
 _LIMIT_RANGE = re.compile(r"(minimum|maximum) \w+ usage per|max limit to request ratio")
 """A namespace with such bounds has defaults that keep to them."""
 _HOPELESS_CLAIM = re.compile("InvalidArgument|not support|only support|not found|no storage class", re.IGNORECASE)
-
-
-def script(module: ModuleType) -> list[str]:
-    """Python's arguments to run a module of ours in an image that lacks it."""
-    return ["-IS", "-c", Path(str(module.__file__)).read_text(encoding="utf-8")]
 
 
 def python_in(kubectl: Kubectl, pod: str) -> list[str]:

@@ -13,7 +13,7 @@ from typing import IO
 
 from oarlock.api.base import Json
 from oarlock.api.job import JOB_UID_LABEL, MAIN_CONTAINER
-from oarlock.client import volume
+from oarlock.client import volume_access
 from oarlock.client.jobs import failure_line, status_of
 from oarlock.client.kubectl import JOBS, Kubectl
 from oarlock.client.messages import UserError, printable, remark
@@ -31,7 +31,7 @@ class Options:
     failed: bool = False
     node: int | None = None
     tail: int | None = None
-    whereabouts: volume.Whereabouts = field(default_factory=volume.Whereabouts)
+    whereabouts: volume_access.Whereabouts = field(default_factory=volume_access.Whereabouts)
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,7 @@ def _from_volume(
     """Jobs of one name share the volume and count attempts anew. Without a UID, the last to have it is meant."""
     if options.failed and uid is None:
         raise UserError("which attempt failed went with the job; choose one with --attempt")
-    with volume.opened(kubectl, name, options.whereabouts) as reader:
+    with volume_access.opened(kubectl, name, options.whereabouts) as reader:
         pattern = re.compile(rf"{re.escape(name)}-[0-9]+-[0-9]+-(\w{{5}})\.log")
         ours = [(number, match) for number, file in reader.ask("logs") if (match := pattern.fullmatch(file))]
         if uid is None:

@@ -4,7 +4,7 @@ import contextlib
 import json
 
 from oarlock.api.base import Json
-from oarlock.client import volume
+from oarlock.client import volume_access
 from oarlock.client.jobs import status_of
 from oarlock.client.kubectl import JOBS, Kubectl
 from oarlock.formats.logged import FILE_NAME
@@ -15,7 +15,7 @@ def read(kubectl: Kubectl, name: str) -> list[Json]:
     job = kubectl.find(JOBS, name)
     status = status_of(job or {})
     if job is None or (status.attempt and "checkpoint" in job["spec"]):
-        with volume.opened(kubectl, name, volume.Whereabouts()) as store:
+        with volume_access.opened(kubectl, name, volume_access.Whereabouts()) as store:
             if size := next((one["sizeBytes"] for one in store.ask("survey") if one["name"] == FILE_NAME), None):
                 with store.stream("send", [(FILE_NAME, 0, size)]) as lines:
                     return by_step(lines.read().splitlines())

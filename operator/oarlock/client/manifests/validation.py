@@ -1,6 +1,5 @@
 """Everything that would refuse a job, or fail it at once, and can be known without a cluster."""
 
-import functools
 import json
 import re
 from collections.abc import Iterator
@@ -9,7 +8,6 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from oarlock.api import crd
 from oarlock.api.base import API_VERSION, GROUP, KIND, Json
 from oarlock.api.job import TrainingJob
 from oarlock.api.problems import find_problem
@@ -17,6 +15,7 @@ from oarlock.api.spec import TrainingJobSpec
 from oarlock.api.trainer import Trainer
 from oarlock.client.manifests import explanations, rules
 from oarlock.client.manifests.documents import Document, FieldPath, Problem
+from oarlock.client.manifests.schema import job_schema
 from oarlock.client.messages import UserError, closest
 from oarlock.formats import settings
 from oarlock.formats.errors import Fatal
@@ -35,8 +34,6 @@ _LABEL_KEY = re.compile(rf"([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_LABEL_WOR
 _LABEL_VALUE = re.compile(f"({_LABEL_WORD})?")
 _NAMESPACE = re.compile("([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?")
 _FIELD_IN_MESSAGE = re.compile(r"([a-z]\w*(?:\.\w+)*):? (.*)", re.DOTALL)
-
-_schema = functools.cache(crd.job_schema)
 
 
 @dataclass(frozen=True)
@@ -70,7 +67,7 @@ def choose(jobs: list[Document], name: str | None) -> Document:
 
 
 def validate(document: Document) -> Verdict:
-    content = rules.as_stored({name: part for name, part in document.content.items() if name != "status"}, _schema())
+    content = rules.as_stored({name: part for name, part in document.content.items() if name != "status"}, job_schema())
     found, job = dict(_envelope_problems(content)), None
     if isinstance(metadata := content.get("metadata"), dict):
         content["metadata"] = metadata = _without_nulls(metadata)
@@ -79,10 +76,10 @@ def validate(document: Document) -> Verdict:
     try:
         job = TrainingJob.model_validate_json(json.dumps(content), strict=True, by_alias=True, by_name=False)
     except ValidationError as error:
-        found = explanations.explain(error.errors(), _schema()) | found
+        found = explanations.explain(error.errors(), job_schema()) | found
     errors = [document.problem(path, message) for path, message in found.items()]
     if job is not None:
-        broken = [_rule_problem(document, path, why) for path, why in rules.broken(content, _schema())]
+        broken = [_rule_problem(document, path, why) for path, why in rules.broken(content, job_schema())]
         errors += broken or [blame(document, message) for message in _later_problems(job.spec)]
     problems = sorted([*document.warnings, *_left_empty(document), *errors], key=lambda problem: problem.line)
     if (others := len(problems) - _MAX_PROBLEMS) > 0:

@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from typing import Any, Self
 
-from oarlock.api import crd
 from oarlock.api.base import Json
 from oarlock.client.manifests import documents, rules
 from oarlock.client.manifests.documents import FieldPath, dotted
+from oarlock.client.manifests.schema import job_schema
 from oarlock.client.messages import UserError
 
 _NAME = r"(?:[^.\[\]\\\s]|\\\.)+"
@@ -105,7 +105,7 @@ def _as_text(value: Any) -> Any:
 def _takes_text(path: FieldPath) -> bool:
     if _is_variable(path) or (path[0] == "metadata" and len(path) == 3) or path[-2:-1] == ("nodeSelector",):
         return True
-    schema = crd.job_schema()
+    schema = job_schema()
     for step in path:
         schema = rules.schema_of(step, schema)
     return schema.get("type") == "string"

@@ -10,11 +10,12 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any
 
-from oarlock.client import helper_pod, progress
+from oarlock.client import progress
 from oarlock.client.kubectl import gist
 from oarlock.client.messages import UserError, size_text
 from oarlock.client.uploading import receiver
 from oarlock.client.uploading.files import File, refuse_to_overwrite
+from oarlock.client.volume import script
 
 
 class Interrupted(UserError):
@@ -85,7 +86,7 @@ def _is_start_of(file: File, size: int, crc: int | None) -> bool:
 @contextlib.contextmanager
 def opened(python: list[str], root: str, description: str, prefer_spdy: bool = False) -> Iterator[Session]:
     """The API server passes SPDY on as it is, and translates WebSockets at half the speed. Some proxies refuse SPDY."""
-    command = [*python, *helper_pod.script(receiver)]
+    command = [*python, *script(receiver)]
     env = {**({"KUBECTL_REMOTE_COMMAND_WEBSOCKETS": "false"} if prefer_spdy else {}), **os.environ}
     with tempfile.TemporaryFile() as errors:
         process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, env=env)
