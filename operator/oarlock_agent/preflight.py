@@ -8,10 +8,11 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator
 
 from oarlock_agent import launch, processes, redaction, warm_start
 from oarlock_agent.protocol import Finding, Link, Order, Probe
@@ -24,40 +25,61 @@ _START = "import sys; sys.path[:1] = [sys.argv[1]]; from oarlock_agent.probe imp
 class Preflight:
     def __init__(self, settings: Settings, site: Path) -> None:
         self._site, self._file = site, settings.state_dir / "probe.json"
-        self._process: subprocess.Popen[bytes] | None = None
+        self._link: socket.socket | None = None
+        self._pid: int | None = None
         self.state: Probe | None = None
+
+    @contextlib.contextmanager
+    def opening(self) -> Iterator[warm_start.SideProcess]:
+        """For the caller to start a new probe, in place of the last one."""
+        self.stop()
+        self._link, theirs = socket.socketpair()
+        with theirs:
+            yield warm_start.SideProcess(theirs.fileno(), _START, [str(self._site / "lib"), str(self._file)])
 
     def warm_up(self) -> None:
         """Importing torch is most of a probe, and need not wait for the group."""
-        self.stop()
         python = warm_start.python_of(shutil.which("torchrun")) or sys.executable
-        command = [python, "-c", _START, str(self._site / "lib"), str(self._file)]
-        env = {"OMP_NUM_THREADS": "1", **launch.pod_environment(self._site), "PYTHONSAFEPATH": ""}
-        self._process = subprocess.Popen(command, env=env, cwd="/", stdin=subprocess.PIPE, start_new_session=True)
-        processes.spared.add(self._process.pid)
+        env = {**launch.pod_environment(self._site), "PYTHONSAFEPATH": ""}
+        with self.opening() as probe:
+            command = [python, "-c", probe.code, *probe.arguments]
+            self._pid = subprocess.Popen(command, env=env, cwd="/", stdin=probe.stdin, start_new_session=True).pid
+        processes.spared.add(self._pid)
 
     def begin(self, order: Order) -> None:
         is_busy = self.state is not None and not self.state.done
-        if self._process is None or self._process.pid not in processes.spared or is_busy:
+        if is_busy or not self._is_alive():
             self.warm_up()
-        assert self._process is not None and self._process.stdin is not None
+        assert self._link is not None
         self.state = Probe(order.sequence)
         with contextlib.suppress(OSError):  # `observe` finds it dead.
-            self._process.stdin.write(json.dumps({**(order.probe or {}), "sequence": order.sequence}).encode() + b"\n")
-            self._process.stdin.flush()
+            self._link.sendall(json.dumps({**(order.probe or {}), "sequence": order.sequence}).encode() + b"\n")
 
     def stop(self) -> None:
-        if self._process is not None and self._process.stdin is not None:
-            with contextlib.suppress(OSError):
-                if self._process.pid in processes.spared:
-                    os.killpg(self._process.pid, signal.SIGKILL)
-                self._process.stdin.close()
-        self._process = self.state = None
+        if self._link is not None:
+            with self._link, contextlib.suppress(OSError):
+                self._link.shutdown(socket.SHUT_RDWR)  # One that is yet to be forked finds this, and ends.
+                if self._is_alive() and self._pid is not None:
+                    os.killpg(self._pid, signal.SIGKILL)
+        self._link = self._pid = self.state = None
+
+    def _is_alive(self) -> bool:
+        """One that the standby forks sends its process id. Until then, it counts as alive while the standby is."""
+        if self._link is not None and self._pid is None:
+            try:
+                self._pid = int(self._link.recv(32, socket.MSG_DONTWAIT))
+            except BlockingIOError:
+                return True
+            except (OSError, ValueError):
+                return False
+            if processes.is_alive(self._pid):
+                processes.spared.add(self._pid)
+        return self._pid in processes.spared and processes.is_alive(self._pid)
 
     def observe(self) -> None:
-        if self.state is None or self.state.done or self._process is None:
+        is_alive = self._is_alive()
+        if self.state is None or self.state.done:
             return
-        is_alive = processes.is_alive(self._process.pid)
         with contextlib.suppress(FileNotFoundError):
             told = json.loads(self._file.read_bytes(), object_hook=_masked)
             if told["sequence"] == self.state.sequence:

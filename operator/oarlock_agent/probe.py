@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import gc
 import http.client
 import json
 import multiprocessing
@@ -140,6 +141,7 @@ class Round:
 
 def main(file: str) -> None:
     without_torch = ""
+    gc.disable()  # Looking for garbage would take a fifth of the imports' time.
     try:
         from oarlock_agent import probe_worker
 

@@ -54,6 +54,7 @@ def link_seconds(request: dict[str, Any]) -> float:
 
 
 def run(index: int, pipe: Connection, request: dict[str, Any], log: Path) -> None:
+    torch.set_num_threads(1)  # It shares the cores with the other devices' workers.
     on_gpu = _uses_gpus(request["gpus"])
     device = torch.device("cuda", index) if on_gpu else torch.device("cpu")
     side, size_bytes = _SIZES[on_gpu, request["full"]]

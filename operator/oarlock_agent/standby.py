@@ -27,6 +27,7 @@ import site
 import socket
 import threading
 import time
+import traceback
 from typing import Any
 
 # What the agent, a shell and torchrun set for each attempt or rank. No library that we know reads these on import.
@@ -38,7 +39,6 @@ _STREAMS = 3
 
 
 def _preload(imports: dict[str, Any]) -> None:
-    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # so that asking for GPUs does not start CUDA
     if imports.get("call"):
         module, function, arguments = imports["call"]
         getattr(importlib.import_module(module), function)(**arguments)
@@ -49,6 +49,31 @@ def _preload(imports: dict[str, Any]) -> None:
         if found is not None and found.has_location and not str(found.origin).startswith(libraries):
             raise ImportError(f"{name} is no installed library: it may read its rank on import, or change")
         importlib.import_module(name)
+
+
+def _fork_side_process(listener: socket.socket, stdin: int, code: str, arguments: list[str]) -> None:
+    """It shares the import of torch, and waits for no other. It forks twice, so that the agent adopts it."""
+    with contextlib.suppress(Exception):  # Each process says for itself what is wrong.
+        importlib.import_module("torch")
+    middle = os.fork()
+    if middle:
+        os.close(stdin)
+        os.waitpid(middle, 0)
+        return
+    try:
+        if os.fork() == 0:
+            listener.close()
+            os.setsid()
+            os.dup2(stdin, 0)
+            os.write(0, b"%d" % os.getpid())
+            sys.argv, sys.path = ["-c", *arguments], ["", *sys.path]
+            exec(code, {})
+    except BrokenPipeError:
+        pass  # The agent no longer wants it.
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
 
 
 def _why_unsafe_to_fork() -> str | None:
@@ -153,9 +178,12 @@ def _attend(link: socket.socket, born_with: dict[str, str]) -> Request:
     os._exit(0)
 
 
-def _serve(listener: socket.socket, imports: dict[str, Any], mark: str) -> Request:
+def _serve(listener: socket.socket, imports: dict[str, Any], mark: str, side: list[Any] | None) -> Request:
     born_with, started = dict(os.environ), time.monotonic()
     gc.disable()  # imports leave little garbage, and looking for it takes a fifth of their time
+    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # so that asking for GPUs does not start CUDA
+    if side:
+        _fork_side_process(listener, *side)
     try:
         _preload(imports)
         problem = _why_unsafe_to_fork()
@@ -180,4 +208,4 @@ def _serve(listener: socket.socket, imports: dict[str, Any], mark: str) -> Reque
 
 
 if __name__ == "__main__":
-    _serve(socket.socket(fileno=int(sys.argv[1])), json.loads(sys.argv[2]), sys.argv[3]).run()
+    _serve(socket.socket(fileno=int(sys.argv[1])), json.loads(sys.argv[2]), sys.argv[3], json.loads(sys.argv[4])).run()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 import select
@@ -72,14 +73,15 @@ class Supervisor:
                     return exit_code
 
     def _warm_up(self) -> None:
-        if self._settings.expects_probe:
-            self._preflight.warm_up()
         if self._standby in processes.spared:  # It has imported other packages.
             processes.send(filter(None, [self._standby]), signal.SIGKILL)
         if warm_start.IMPORTS_VARIABLE in os.environ:
-            self._standby = warm_start.start_standby(launch.pod_environment(self._site))
+            with self._preflight.opening() if self._settings.expects_probe else contextlib.nullcontext() as probe:
+                self._standby = warm_start.start_standby(launch.pod_environment(self._site), probe)
             self._warm_by = time.monotonic() + warm_start.WARMING_SECONDS
             processes.spared.update(filter(None, [self._standby]))
+        if self._settings.expects_probe and self._standby is None:
+            self._preflight.warm_up()
 
     def _is_warming(self) -> bool:
         is_importing = self._standby in processes.spared and not warm_start.is_warm(self._site)

@@ -13,7 +13,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import Iterator, Sequence
+from typing import Iterator, NamedTuple, Sequence
 
 from oarlock_agent.rundir import socket_address
 from oarlock_agent.settings import say
@@ -40,7 +40,15 @@ def python_of(script: str | None) -> str | None:
     return None
 
 
-def start_standby(env: dict[str, str]) -> int | None:
+class SideProcess(NamedTuple):
+    """As for `python -c`. The standby forks it once torch is imported, and it sends its process id up its input."""
+
+    stdin: int
+    code: str
+    arguments: list[str]
+
+
+def start_standby(env: dict[str, str], side: SideProcess | None) -> int | None:
     """Returns its process id. It takes requests at once, and answers them when it is warm."""
     python = python_of(shutil.which("torchrun"))
     if python is None:
@@ -55,8 +63,9 @@ def start_standby(env: dict[str, str]) -> int | None:
             path.chmod(0o600)
             listener.listen(256)
             command = [python, str(_PACKAGE / "standby.py"), str(listener.fileno()), env[IMPORTS_VARIABLE]]
-            command.append(str(_mark(path)))
-            options = {"stdin": subprocess.DEVNULL, "pass_fds": [listener.fileno()], "start_new_session": True}
+            command += [str(_mark(path)), json.dumps(side)]
+            descriptors = [listener.fileno(), *([side.stdin] if side else [])]
+            options = {"stdin": subprocess.DEVNULL, "pass_fds": descriptors, "start_new_session": True}
             return subprocess.Popen(command, env=env, **options).pid  # type: ignore[call-overload,no-any-return]
     except OSError as error:
         say(f"no warm standby, so attempts start cold: {error}")

@@ -25,6 +25,10 @@ for number in range(1, 100):
         work.wait()
     dist.all_reduce(torch.ones(3))
 """
+TELLS_OF_TORCH = """
+import sys
+sys.addaudithook(lambda event, about: event == "import" and about[0] == "torch.nn" and print("importing torch"))
+"""
 MISCOUNTS = """
 import torch
 torch.mm = lambda left, right: (left @ right).index_put((torch.tensor(5), torch.tensor(7)), torch.tensor(300.0))
@@ -68,15 +72,61 @@ def ask_both(a, b, sequence=FIRST, **options):
 
 
 def test_two_pods_test_their_link_round_after_round_and_then_train(start):
-    a, b = start(OARLOCK_PREFLIGHT="Quick"), start()
+    a, b = start(OARLOCK_PREFLIGHT="Quick"), start(OARLOCK_PREFLIGHT="Quick", preload=["numpy"])
     for sequence in (FIRST, FIRST + 1):
         for probe, partner in zip(ask_both(a, b, sequence), "ba", strict=True):
             (result,) = probe.links
             assert (probe.findings, result.partner, result.error, result.transport) == ([], partner, None, "gloo")
             assert result.seconds > 0 and probe.teraflops > 0
 
-    assert a.run("print('trained')").ended().outcome is Outcome.FINISHED
-    assert a.descendants() == []
+    for agent, standbys in ((a, 0), (b, 1)):
+        assert agent.run("print('trained')").ended().outcome is Outcome.FINISHED
+        assert len(agent.descendants()) == standbys
+
+
+def with_standby(start, folder, **modules):
+    """Its standby calls `libraries.load`, after the import of torch."""
+    for name, text in {"libraries": f"def load(): {SLEEPS}", **modules}.items():
+        (folder / f"{name}.py").write_text(text)
+    imports = '{"workers": 1, "call": ["libraries", "load", {}]}'
+    return start(OARLOCK_PREFLIGHT="Quick", OARLOCK_STANDBY=imports, PYTHONPATH=folder)
+
+
+def test_it_shares_the_standbys_import_of_torch_and_waits_for_no_other(start, tmp_path):
+    agent = with_standby(start, tmp_path, sitecustomize=TELLS_OF_TORCH)
+    ask(agent, [link()])
+
+    assert answer(agent).teraflops > 0
+    assert (agent.log.count("importing torch"), agent.report().warming) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("torch", "why"),
+    [
+        ("raise OSError('no libcudart')", "torch cannot be imported: no libcudart"),
+        ("import os; os.abort()", "its process has died; see the pod's log"),
+    ],
+)
+def test_a_torch_that_breaks_the_standby_skips_it(start, tmp_path, torch, why):
+    agent = with_standby(start, tmp_path, torch=torch)
+    ask(agent, [link()])
+
+    assert answer(agent).skipped == why
+
+
+def test_one_that_is_called_off_before_torch_is_imported_never_runs(start, tmp_path):
+    gate = "import os, time\nwhile not os.path.exists('open'): time.sleep(0.01)"
+    loaded = f"def load(): print('loading'); {SLEEPS}"
+    agent = with_standby(start, tmp_path, torch=gate, libraries=loaded)
+    ask(agent, [link()])
+    agent.wait(lambda report: report.probe)
+    agent.run("print('trained')").ended()
+
+    (agent.folder / "app/open").touch()
+
+    agent.wait_for_log("loading")
+    agent.wait(lambda _: len(agent.descendants()) == 1)
+    assert not (agent.folder / "state/probe.json").exists()
 
 
 def test_a_partner_that_cannot_be_reached_is_a_dead_link(agent):
