@@ -4,6 +4,7 @@ import ast
 import inspect
 import pkgutil
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -91,3 +92,10 @@ def test_no_process_group_times_out_before_the_operator_calls_a_hang(fields, tmp
         assert min(*timeouts, distributed_c10d._get_default_timeout("nccl")).days >= 7, timeouts
 
     train(job(steps=1, **fields), tmp_path, 2, setup=before_step(1, check))
+
+
+def test_mlflow_is_not_imported_for_a_job_that_does_not_use_it(tmp_path):
+    def look(_):
+        assert "mlflow" not in sys.modules
+
+    assert len(train(job(steps=1), tmp_path, setup=before_step(1, look)).losses) == 1
