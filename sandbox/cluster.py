@@ -104,7 +104,7 @@ class Cluster:
         """Build the images of another checkout, and go over to them and to its chart. Returns their names."""
         self._require_exclusive()
         self.chart_changed = True
-        theirs = images.build_all(source)
+        theirs = images.build_another(source, self.images["trainer"])
         lifecycle.load_images(self.state, self.images | {f"other-{role}": name for role, name in theirs.items()})
         self.helm(*chart.install_arguments(theirs, source / "charts/oarlock"), "--wait")
         return theirs

@@ -31,13 +31,22 @@ RECIPES = {
 }
 
 
-def build_all(source: Path = REPOSITORY) -> dict[str, str]:
+def build_all() -> dict[str, str]:
     """Build what is not built yet. Returns the names of the `pause`, `operator` and `trainer` images."""
     with locked(CACHE / "images.lock"):
         if not descriptor(PAUSE_IMAGE):
             _build_pause()
         base = base_image()
-        return {"pause": PAUSE_IMAGE} | {role: _build(role, base, source) for role in RECIPES}
+        return {"pause": PAUSE_IMAGE} | {role: _build(role, base, REPOSITORY) for role in RECIPES}
+
+
+def build_another(source: Path, our_trainer: str) -> dict[str, str]:
+    """Another checkout's images. Its trainer starts from our packages, so pip installs only those that differ."""
+    base = our_trainer.replace("/trainer:", "/packages:")
+    with locked(CACHE / "images.lock"), tempfile.TemporaryDirectory(dir=CACHE) as folder:
+        Path(folder, "Dockerfile").write_text(f"FROM {our_trainer}\nUSER 0:0\nRUN rm -r /opt/oarlock\n")
+        _bud(base, Path(folder))
+        return {"operator": _build("operator", base_image(), source), "trainer": _build("trainer", base, source)}
 
 
 def base_image() -> str:

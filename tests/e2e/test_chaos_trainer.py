@@ -43,7 +43,7 @@ def test_a_crash_is_blamed_on_its_rank_and_cured_in_the_same_pods(cluster, victi
     assert "an injected crash" in (job.volume / f"attempts/1/{pods[victim]}.log").read_text()
 
 
-@cases(first_stage=3, ci=True)
+@cases(first_stage=2, ci=True)
 def test_a_hang_is_blamed_on_the_rank_that_the_others_wait_for(cluster, victim, stage):
     job = training(cluster, "victim", stage, **faults.sabotaged(cluster, FAULT="hang", FAULT_RANK=victim))
     job.wait_for_attempt(1)

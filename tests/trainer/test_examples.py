@@ -176,7 +176,6 @@ def test_smollm2_has_the_same_losses_on_the_fast_paths_as_on_the_plain_one(tmp_p
     shutil.rmtree(tmp_path)  # Gigabytes.
 
 
-@pytest.mark.ci
 def test_t5_learns_completions_under_zero_3(finetune, tmp_path):
     for name, things in {"train.csv": THINGS[2:], "eval.csv": THINGS[:2]}.items():
         with (tmp_path / name).open("w", newline="") as file:
