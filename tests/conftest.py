@@ -17,6 +17,14 @@ for _name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", 
 os.environ |= buckets.credentials(_NOWHERE) | {"GOOGLE_BASE_URL": _NOWHERE, "GOOGLE_BEARER_TOKEN": "a-dummy-token"}
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU")
+
+
 @pytest.fixture(scope="session")
 def s3(tmp_path_factory):
     """The proxy before a MinIO, and the folder that holds its buckets."""

@@ -14,7 +14,6 @@ from tests.agent.test_hardware import FIRST, answer, ask, ask_both, link
 
 pytestmark = [
     pytest.mark.gpu,
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
     pytest.mark.parametrize("python", ["this"], indirect=True),
 ]
 

@@ -58,8 +58,6 @@ def test_deterministic_names_the_operation_that_has_no_such_kernel(tmp_path):
 
 @pytest.mark.parametrize("gpus", [pytest.param(0, marks=pytest.mark.slow), pytest.param(1, marks=pytest.mark.gpu)])
 def test_a_deterministic_job_resumes_bit_for_bit(gpus, specimens, tmp_path):
-    if gpus > torch.cuda.device_count():
-        pytest.skip("needs a GPU")
     spec = specimens.job("tied-llama", deterministic=True, top={"gpusPerNode": gpus})
     unbroken = train(spec, tmp_path / "unbroken")
     train(spec, tmp_path / "resumed", setup=stop_after(2))

@@ -191,7 +191,6 @@ def test_ranks_without_a_sample_change_nothing(specimens, tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 @pytest.mark.parametrize("stage", range(4))
 def test_a_gpu_trains_alike(stage, precision, specimens, tmp_path):

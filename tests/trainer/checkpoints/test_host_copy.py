@@ -11,8 +11,6 @@ from oarlock_trainer.runtime import cores
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
     return request.param
 
 
@@ -115,7 +113,6 @@ def test_the_containers_limit_counts_and_its_file_cache_does_not(tmp_path, files
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_refusal_to_pin_harms_neither_the_copy_nor_the_next_kernel():
     memory, source = memoryview(bytearray(2**20)), torch.ones(2**20, dtype=torch.uint8, device="cuda")
     target, first = torch.frombuffer(memory, dtype=torch.uint8), host_copy.Pinned(memory, source.device)

@@ -39,7 +39,7 @@ from tests.trainer.checkpoints.setups import (
 
 DROPOUT = {"config": LLAMA | {"attention_dropout": 0.2}}
 SMALL_CHUNKS = set_value(slots, "CHUNK_BYTES", 5000)
-GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
+GPU = pytest.mark.gpu
 
 
 def case(name, stage, precision, marks=(), ranks=2, **fields):
@@ -74,7 +74,8 @@ def case(name, stage, precision, marks=(), ranks=2, **fields):
 )
 def test_a_crash_and_a_lost_pod_repeat_no_saved_step_and_change_no_bit(tmp_path, fields, ranks):
     spec, root = job({**EACH_STEP, "everySteps": 4}, steps=9, **fields), tmp_path / "broken"
-    always, nodes = [SMALL_CHUNKS, *[allow_fp16] * (fields["precision"] == "fp16")], 2
+    nodes = 2
+    always = [SMALL_CHUNKS, *[allow_fp16] * (fields["precision"] == "fp16")]
     unbroken = train(job(steps=9, **fields), tmp_path / "unbroken", ranks, setup=always)
 
     train(spec, root, ranks, False, nodes=nodes, setup=[*always, crash_after_snapshot(3)])

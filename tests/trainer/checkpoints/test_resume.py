@@ -18,7 +18,7 @@ TIED_DROPOUT = {"config": GPT2 | {"resid_pdrop": 0.1}}
 LORA = {"rank": 4}
 # Under the default of 1e-8, the update of a gradient near zero is mostly rounding, which differs between processors.
 STEADY = {"optimizer": {"type": "AdamW", "params": {"eps": 1e-6}}}
-GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
+GPU = pytest.mark.gpu
 
 
 def case(name, stage, precision, marks=(), **fields):
@@ -57,7 +57,8 @@ def test_two_stops_and_a_crash_change_no_bit(tmp_path, fields):
     text.write_bytes(CORPUS.read_bytes()[:650])
     schedule = {"name": "Cosine", "warmupSteps": 3}
     spec = job({"everySteps": 3}, steps=8, data={"train": str(text)}, schedule=schedule, **fields)
-    always, ranks = [allow_fp16] * (fields["precision"] == "fp16"), 2
+    ranks = 2
+    always = [allow_fp16] * (fields["precision"] == "fp16")
     unbroken = train(spec, tmp_path / "unbroken", ranks, setup=always)
     assert unbroken.metrics[1]["epoch"] < 1 < unbroken.metrics[3]["epoch"]
 

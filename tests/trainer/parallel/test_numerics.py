@@ -153,7 +153,6 @@ def test_a_compiled_model_trains_alike(layout, models, tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 @pytest.mark.parametrize(
     "layout", [Layout(pipeline=2), Layout(tensor=2, stage=3), Layout(pipeline=2, tensor=2)], ids=names

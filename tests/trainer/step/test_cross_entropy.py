@@ -76,7 +76,6 @@ def test_no_tensor_holds_more_than_a_chunk_of_logits(monkeypatch):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_a_gpus_kernels_pass_their_proofs(dtype):
     from oarlock_trainer.step import kernel_proofs

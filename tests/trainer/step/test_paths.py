@@ -201,7 +201,6 @@ def test_the_variable_length_kernel_is_used_where_it_holds(fault, said, specimen
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("name", ["llama", "capped"])
 def test_a_gpu_takes_every_fast_path(name, specimens, tmp_path):
     run = train(job(name, tmp_path, specimens, top={"gpusPerNode": 1}), tmp_path / "volume")

@@ -2,7 +2,6 @@
 
 import peft
 import pytest
-import torch
 
 from sandbox.harness import train
 from tests.trainer import reference
@@ -10,7 +9,7 @@ from tests.trainer.specimens import PAIRS, ROWS
 from tests.trainer.step.test_routing import ASKS, in_one_batch
 from tests.trainer.tuning.test_lora import dequantized
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
+pytestmark = pytest.mark.gpu
 
 
 def check(spec, folder, expected, ranks=1):
